@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+UV := $(BIN)/uv --quiet
+
+.PHONY: demo stream-demo test lint generate lock weights
+
+demo: .venv/installed  ## Caption the samples, with no server
+	@$(BIN)/reelcap caption samples
+
+stream-demo: .venv/installed  ## Send the samples through Kafka, Triton and Redis
+	@$(BIN)/python -m scripts.stream_demo
+
+test: .venv/installed .venv/numpy2
+	$(BIN)/pytest
+
+lint: .venv/installed .venv/numpy2
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	PYTHONPATH=.venv/numpy2 $(BIN)/mypy
+	$(BIN)/lint-imports
+
+generate: .venv/installed  ## schemas/ and docs/settings.md
+	$(BIN)/python -m scripts.generate
+
+lock: $(BIN)/uv
+	$(UV) pip compile pyproject.toml --universal --python-version 3.11 --extra serve --group dev \
+		--no-header --no-annotate --output-file requirements.lock
+
+weights: .venv/installed  ## Rebuild the shipped bundle: make weights DATA=path/to/msrvtt/train
+	$(BIN)/reelcap train $(DATA) --out worker/reelcap/weights --overwrite
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("reelcap needs Python 3.11+")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+.venv/installed: pyproject.toml requirements.lock | $(BIN)/uv
+	$(UV) pip install --python .venv --requirement requirements.lock --editable .
+	@touch $@
+
+# Triton holds the environment to numpy 1. This copy is for mypy, and to test the worker on it.
+.venv/numpy2: | $(BIN)/uv
+	$(UV) pip install --python .venv --target $@ 'numpy>=2'

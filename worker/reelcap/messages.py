@@ -1,0 +1,156 @@
+"""The three messages. schemas/ is generated from them."""
+
+import codecs
+from typing import Annotated, Any, Literal, Self
+
+import pydantic_core
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from reelcap.errors import BadClip, ErrorCode
+
+Seconds = Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False)]
+Score = Annotated[float, Field(ge=0, le=1)]
+
+
+class ClipEvent(BaseModel):
+    """A clip to caption. Unknown fields are ignored, and null is the same as absent."""
+
+    model_config = ConfigDict(frozen=True, strict=True)
+
+    clip_id: str = Field(min_length=1, max_length=1024, description="Your name for the clip.")
+    uri: str = Field(min_length=1, max_length=16384, description="A path, file: or http(s): URL.")
+    start_seconds: Seconds | None = Field(None, description="Where to start, if not at 0.")
+    end_seconds: Seconds | None = Field(None, description="Where to stop, if not at the end.")
+    frame_stride: int | None = Field(None, ge=1, description="Sample every nth frame.")
+    tags: list[Annotated[str, Field(max_length=256)]] | None = Field(
+        None, max_length=1000, description="What you know to be in the clip."
+    )
+    transcript: str | None = Field(None, description="What is said in the clip.")
+    include_embedding: bool | None = Field(None, description="Also return CLIP vectors.")
+    metadata: Any = Field(None, description="Any JSON; returned untouched.")
+
+    @model_validator(mode="after")
+    def _window_is_not_empty(self) -> Self:
+        if self.end_seconds is not None and self.end_seconds <= (self.start_seconds or 0):
+            raise ValueError("end_seconds must be greater than start_seconds")
+        return self
+
+    @classmethod
+    def parse(cls, payload: bytes) -> Self:
+        try:
+            return cls.model_validate(read_json(payload))
+        except ValidationError as error:
+            raise BadClip(ErrorCode.INVALID_EVENT, explain(error)) from None
+
+
+class _Output(BaseModel):
+    model_config = ConfigDict(frozen=True, json_schema_serialization_defaults_required=True)
+
+
+class Tag(_Output):
+    tag: str
+    score: Score
+
+
+class Genre(_Output):
+    genre: str
+    score: Score
+
+
+class Alternative(_Output):
+    caption: str
+    score: float = Field(description="The reranker's sum; comparable within one clip only.")
+
+
+class Segment(_Output):
+    start_seconds: Seconds
+    end_seconds: Seconds
+    caption: str | None
+    confidence: Score
+    tags: list[Tag]
+    embedding: list[float] | None = None
+
+
+class Video(_Output):
+    duration_seconds: Seconds
+    width: int = Field(description="As displayed.")
+    height: int = Field(description="As displayed.")
+    frames_sampled: int
+
+
+class CaptionEvent(_Output):
+    """What a clip shows."""
+
+    schema_version: Literal[1] = 1
+    event_id: str = Field(description="The same whenever the same input is processed again.")
+    clip_id: str
+    uri: str = Field(description="Without credentials or query string.")
+    caption: str | None
+    confidence: Score = Field(description="Higher is safer. Not a probability.")
+    tags: list[Tag]
+    alternatives: list[Alternative] = Field(description="All candidates, the caption first.")
+    segments: list[Segment]
+    genres: list[Genre] = []
+    transcript: str | None = None
+    embedding: list[float] | None = None
+    embedding_version: str | None = None
+    video: Video
+    model_version: str
+    warnings: list[str]
+    metadata: Any = None
+
+
+class Error(_Output):
+    code: ErrorCode
+    message: str
+
+
+class RecordPosition(_Output):
+    topic: str
+    partition: int
+    offset: int
+
+
+class ClipFailure(_Output):
+    """Why a clip has no caption."""
+
+    schema_version: Literal[1] = 1
+    clip_id: str | None = None
+    uri: str | None = Field(None, description="Without credentials or query string.")
+    metadata: Any = None
+    error: Error
+    attempts: int
+    source: RecordPosition | None = Field(None, description="The input record; null outside Kafka.")
+    record_base64: str | None = Field(None, description="Its value, unless too large to fit.")
+
+    @classmethod
+    def of(cls, cause: BadClip, **known: Any) -> Self:
+        error = Error(code=cause.code, message=cause.message)
+        return cls(error=error, attempts=cause.attempts, **known)
+
+
+Result = CaptionEvent | ClipFailure
+
+
+def read_json(payload: bytes) -> dict[str, Any]:
+    try:
+        fields = pydantic_core.from_json(payload.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
+    except ValueError as error:
+        problem = f"not UTF-8 JSON: {error}" if payload else "the record is empty"
+        raise BadClip(ErrorCode.INVALID_EVENT, problem) from None
+    if not isinstance(fields, dict):
+        raise BadClip(ErrorCode.INVALID_EVENT, "an event must be one JSON object")
+    return fields
+
+
+def explain(error: ValidationError) -> str:
+    """One line that names the wrong fields but not their values, which may be secret."""
+    return "; ".join(
+        ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"]]))
+        for problem in error.errors()[:5]
+    )
+
+
+def printable(text: str) -> str:
+    """Users' text, unable to steer a terminal or to forge a line in a log."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -1,0 +1,191 @@
+"""Every setting. Each is a flag and a REELCAP_* variable; docs/settings.md is generated here."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import platformdirs
+from pydantic import (
+    BeforeValidator,
+    DirectoryPath,
+    Field,
+    FilePath,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from reelcap.errors import UsageError
+from reelcap.messages import explain
+
+PACKAGE = Path(__file__).parent
+
+
+def _split_commas(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return value
+
+
+_COMMAS = BeforeValidator(_split_commas)
+Address = Annotated[str, Field(pattern=r"^(\[[0-9a-fA-F:]+\]|[^\s:/]+):\d{1,5}$")]
+Addresses = Annotated[tuple[Address, ...], NoDecode, _COMMAS, Field(min_length=1)]
+KafkaName = Annotated[str, Field(pattern=r"^[a-zA-Z0-9._-]{1,249}$")]
+_SOURCE_RETRY_HELP = "How long to retry a source that fails for now"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="REELCAP_", env_ignore_empty=True, frozen=True)
+
+    @classmethod
+    def load(cls, **flags: Any) -> Self:
+        try:
+            return cls(**flags)
+        except ValidationError as error:
+            raise UsageError(f"wrong setting: {explain(error)}") from None
+
+
+class RuntimeSettings(Settings):
+    """Running the networks"""
+
+    precision: Literal["auto", "f32"] = Field(
+        "auto", description="Of the ConvNet; auto is bf16 on CPUs that have it, f16 on GPUs"
+    )
+    cache_dir: Path = Field(
+        default_factory=lambda: platformdirs.user_cache_path("reelcap"),
+        description="Keeps exported networks and training features (default: the user's cache)",
+    )
+
+
+class DeviceSettings(RuntimeSettings):
+    """Running the networks in process"""
+
+    device: str = Field("cpu", pattern=r"^(cpu|cuda(:\d+)?)$", description="cpu, cuda or cuda:N")
+
+
+class ModelSettings(Settings):
+    """The model"""
+
+    model: DirectoryPath = Field(
+        default_factory=lambda: PACKAGE / "weights",
+        description="A bundle made by `reelcap train` (default: the shipped one)",
+    )
+
+
+class DecoderSettings(Settings):
+    """Decoding"""
+
+    decoders: PositiveInt | None = Field(None, description="Decoder processes (default: cores)")
+    decoder_stall_seconds: PositiveFloat = Field(
+        30, description="A decoder that makes no progress for this long is killed"
+    )
+    decoder_memory_bytes: PositiveInt = Field(
+        4 * 2**30, description="Memory that one decoder may take (Linux)"
+    )
+
+
+class PipelineSettings(DecoderSettings, ModelSettings):
+    """Captioning"""
+
+    frame_stride: PositiveInt | None = Field(
+        None, description="Sample every nth frame (default: 10, or one a second below 10 fps)"
+    )
+    every_sample: bool = Field(
+        False, description="Encode every sample, not only those that add something"
+    )
+    blocked_words: FilePath = Field(
+        default_factory=lambda: PACKAGE / "blocked_words.txt",
+        description="Words and phrases never to use, one a line (default: the shipped list)",
+    )
+    gender_neutral: bool = Field(False, description='Say "person" in place of gendered words')
+    max_bytes: PositiveInt = Field(100 * 2**30, description="Largest file or download")
+    source_retry_seconds: PositiveFloat = Field(5, description=_SOURCE_RETRY_HELP)
+
+
+class CaptionerSettings(PipelineSettings, DeviceSettings):
+    """`reelcap caption`, `reelcap evaluate` and the library."""
+
+
+class TrainSettings(DecoderSettings, DeviceSettings):
+    """`reelcap train`."""
+
+
+class ServeSettings(ModelSettings, RuntimeSettings):
+    """Triton's models"""
+
+    model_store: DirectoryPath | None = Field(
+        None, description="A folder of further bundles, loaded when a worker asks for one"
+    )
+
+
+class KafkaSettings(Settings):
+    """Kafka"""
+
+    kafka_bootstrap: Addresses = Field(("localhost:9092",), description="Brokers, as host:port,...")
+    input_topic: KafkaName = Field("videos.incoming", description="Clip events")
+    output_topic: KafkaName = Field("captions.out", description="Captions")
+    dead_topic: KafkaName = Field("captions.dead", description="Dead letters")
+    group_id: KafkaName = Field("reelcap", description="The workers' consumer group")
+    kafka_tls: bool = Field(False, description="Connect to Kafka over TLS")
+    kafka_ca_file: FilePath | None = Field(None, description="CA for Kafka; turns TLS on")
+    kafka_cert_file: FilePath | None = Field(
+        None, description="Client certificate and its key, in one PEM file; turns TLS on"
+    )
+    kafka_sasl_mechanism: (
+        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None
+    ) = Field(None, description="PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER")
+    kafka_username: str | None = Field(None, description="For PLAIN and SCRAM")
+    kafka_password: SecretStr | None = Field(None, description="For PLAIN and SCRAM")
+    kafka_token_file: FilePath | None = Field(
+        None, description="For OAUTHBEARER; read at each login, so it can rotate"
+    )
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if len({self.input_topic, self.output_topic, self.dead_topic}) < 3:
+            raise ValueError("input_topic, output_topic and dead_topic must differ")
+        if self.kafka_sasl_mechanism is None:
+            if self.kafka_username or self.kafka_password or self.kafka_token_file:
+                raise ValueError("Kafka credentials need kafka_sasl_mechanism")
+        elif self.kafka_sasl_mechanism == "OAUTHBEARER":
+            if not self.kafka_token_file:
+                raise ValueError("OAUTHBEARER needs kafka_token_file")
+        elif not (self.kafka_username and self.kafka_password):
+            raise ValueError(f"{self.kafka_sasl_mechanism} needs kafka_username and kafka_password")
+        return self
+
+
+class WorkerSettings(KafkaSettings, PipelineSettings):
+    """The worker"""
+
+    triton_url: Addresses = Field(("localhost:8001",), description="gRPC servers, as host:port,...")
+    triton_tls: bool = Field(False, description="Connect to Triton over TLS")
+    triton_ca_file: FilePath | None = Field(None, description="CA for Triton; turns TLS on")
+    triton_timeout_seconds: PositiveFloat = Field(120, description="Longest wait for one answer")
+    redis_url: SecretStr = Field(
+        SecretStr("redis://localhost:6379"), description="redis:// or rediss://, with any password"
+    )
+    cache_seconds: PositiveInt = Field(7 * 86400, description="How long cache entries live")
+    media_roots: Annotated[tuple[Path, ...], NoDecode, _COMMAS] = Field(
+        (), description="The only folders that events may name, comma-separated"
+    )
+    allowed_hosts: Annotated[tuple[str, ...], NoDecode, _COMMAS] = Field(
+        (), description="Private or loopback hosts that events may name, as host or host:port,..."
+    )
+    source_retry_seconds: PositiveFloat = Field(600, description=_SOURCE_RETRY_HELP)
+    max_running: PositiveInt | None = Field(
+        None, description="Clips at work at once (default: 4 per decoder)"
+    )
+    partition_window: PositiveInt = Field(32, description="Uncommitted records per partition")
+    max_held_bytes: PositiveInt = Field(
+        32 * 2**20, description="Bytes of uncommitted records and results"
+    )
+    max_message_bytes: int = Field(
+        1_000_000, ge=100_000, description="Largest result; at most the output topics' own limit"
+    )
+    session_timeout_seconds: PositiveFloat = Field(
+        30, description="A replica silent for this long loses its partitions"
+    )
+    drain_seconds: PositiveFloat = Field(20, description="Time to finish work after SIGTERM")

@@ -1,0 +1,56 @@
+"""Words, and phrases of up to four of them packed into one integer."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+PAD, END, UNKNOWN = range(3)  # END also starts a sentence
+MARKERS = ("<pad>", "<end>", "<unknown>")
+MAX_SENTENCE_WORDS = 16
+MAX_PHRASE_WORDS = 4
+WORD_BITS = 16
+
+_WORD = re.compile(r"[^\W_]+(?:'[^\W_]+)*")
+
+
+def split_words(text: str) -> list[str]:
+    return _WORD.findall(text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
+
+
+class Vocabulary:
+    def __init__(self, words: Sequence[str]) -> None:
+        self.words = words
+        self._ids = {word: index for index, word in enumerate(words)}
+
+    def ids(self, words: Iterable[str]) -> list[int]:
+        return [self._ids.get(word, UNKNOWN) for word in words]
+
+    def sentence(self, ids: Iterable[int]) -> str:
+        return " ".join(self.words[index] for index in ids if index != PAD)
+
+
+def phrase_key(ids: Iterable[int]) -> int:
+    """No word has the id 0, so phrases of different lengths never share a key."""
+    key = 0
+    for index in ids:
+        key = key << WORD_BITS | index
+    return key
+
+
+def phrase_keys(sentences: np.ndarray, length: int) -> np.ndarray:
+    """(..., words) ids, padded at the end -> (..., words - length + 1) keys; 0 in the padding."""
+    starts = max(0, sentences.shape[-1] - length + 1)
+    keys = np.zeros((*sentences.shape[:-1], starts), np.uint64)
+    for position in range(length):
+        words = sentences[..., position : position + starts].astype(np.uint64)
+        keys = keys << np.uint64(WORD_BITS) | words
+    return np.where(sentences[..., length - 1 :] == PAD, np.uint64(0), keys)
+
+
+def pad_sentences(sentences: Sequence[Sequence[int]]) -> np.ndarray:
+    """-> (sentences, MAX_SENTENCE_WORDS); longer ones are cut."""
+    padded = np.full((len(sentences), MAX_SENTENCE_WORDS), PAD, np.int32)
+    for row, ids in zip(padded, sentences, strict=True):
+        row[: len(ids)] = ids[:MAX_SENTENCE_WORDS]
+    return padded
