@@ -1,0 +1,1 @@
+"""From a URI to the few small frames that the ConvNet needs to see."""

@@ -1,0 +1,41 @@
+"""What passes between the pipeline and a decoder process."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Everything but the bytes that decides which frames are encoded."""
+
+    start_seconds: float = 0.0
+    end_seconds: float | None = None
+    frame_stride: int | None = None
+    every_sample: bool = False
+
+
+@dataclass(frozen=True)
+class FrameChunk:
+    segment_start_seconds: float
+    frames_rgb: np.ndarray  # (frames, side, side, 3), uint8
+    weights: np.ndarray  # (frames,), how many samples each frame stands for
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Sent twice a second, so that a slow decoder is told from a hung one."""
+
+    position_seconds: float
+
+
+@dataclass(frozen=True)
+class VideoFacts:
+    """The last message about a clip."""
+
+    duration_seconds: float
+    end_seconds: float  # of the part that was sampled
+    width: int
+    height: int
+    frames_sampled: int
+    warnings: tuple[str, ...]

@@ -1,0 +1,26 @@
+"""The videos in a folder."""
+
+import os
+from pathlib import Path
+
+from reelcap.errors import UsageError
+
+# Any other suffix, or none, may hide a video, and is left for the decoder to judge.
+_NOT_VIDEO = frozenset(
+    ".csv .tsv .txt .md .json .jsonl .xml .yaml .yml .ini .log .db .nfo .pdf .html .py .zip "
+    ".doc .docx .xls .xlsx .srt .vtt .ass .sub .aae .xmp .thm .part .tmp .crdownload "
+    ".jpg .jpeg .png .bmp .tif .tiff .heic .svg .mp3 .m4a .aac .wav .flac .opus".split()
+)
+
+
+def video_files(folder: Path) -> list[Path]:
+    """At any depth, in name order, without hidden files and those plainly not video."""
+
+    def refuse(error: OSError) -> None:
+        raise UsageError(f"cannot list {error.filename}: {error.strerror}")
+
+    found = []
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        found += [Path(parent, name) for name in names if not name.startswith(".")]
+    return sorted(path for path in found if path.suffix.lower() not in _NOT_VIDEO)

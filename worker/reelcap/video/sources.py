@@ -1,0 +1,134 @@
+"""From a URI to an open file and the digest of its bytes."""
+
+import errno
+import hashlib
+import os
+import stat
+import tempfile
+import threading
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+from urllib.parse import unquote
+
+from reelcap.errors import BadClip, DeploymentFault, ErrorCode, TryAgain
+from reelcap.video.download import check_size, download
+from reelcap.video.trust import Trust, scheme_of
+
+_BLOCK_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Media:
+    file: BinaryIO
+    digest: str
+
+
+@dataclass(frozen=True)
+class Sources:
+    trust: Trust | None = None  # None for a user's own command, which may read what they may
+    max_bytes: int = 2**63
+
+    @contextmanager
+    def open(self, uri: str, cancelled: threading.Event) -> Iterator[Media]:
+        """Raises `TryAgain` on leaving if the file changed meanwhile, whatever else happened."""
+        with self._fetch(uri, cancelled) as file:
+            before = _fingerprint(file)
+            try:
+                yield Media(file, _digest(file, cancelled))
+            except BadClip:
+                _check_unchanged(file, before)  # it may have been half written
+                raise
+            _check_unchanged(file, before)
+
+    @contextmanager
+    def _fetch(self, uri: str, cancelled: threading.Event) -> Iterator[BinaryIO]:
+        scheme = scheme_of(uri)
+        if scheme in ("", "file"):
+            with self._open_file(local_path(uri)) as file:
+                yield file
+        elif scheme in ("http", "https"):
+            with _nameless_file() as file:
+                download(uri, file, self.trust, self.max_bytes, cancelled)
+                yield file
+        else:
+            message = f"cannot read {scheme}: URIs; give a path, or a file: or http(s): URL"
+            raise BadClip(ErrorCode.UNSUPPORTED_SOURCE, message)
+
+    def _open_file(self, path: Path) -> BinaryIO:
+        if "\0" in str(path):
+            raise BadClip(ErrorCode.UNSUPPORTED_SOURCE, "the path holds a NUL character")
+        flags = os.O_RDONLY | os.O_NONBLOCK  # opening a pipe would wait for ever
+        if self.trust:
+            path, flags = self.trust.locate(path), flags | os.O_NOFOLLOW
+        try:
+            status = path.stat()
+            if not stat.S_ISREG(status.st_mode):
+                raise BadClip(ErrorCode.NOT_A_VIDEO, "the path is not a regular file")
+            if not status.st_size:
+                raise BadClip(ErrorCode.NOT_A_VIDEO, "the file is empty")
+            check_size(status.st_size, self.max_bytes)
+            return open(os.open(path, flags), "rb", buffering=0)
+        except OSError as error:
+            if self.trust:
+                self.trust.locate(path)  # the root may have gone just now
+            raise _open_error(error) from None
+
+
+def local_path(uri: str) -> Path:
+    if not scheme_of(uri):
+        return Path(uri)
+    path = uri[len("file:") :]
+    if path.startswith("//"):
+        host, _, rest = path[2:].partition("/")
+        if host.lower() not in ("", "localhost"):
+            message = "a file: URL cannot name a host; write file:///path"
+            raise BadClip(ErrorCode.UNSUPPORTED_SOURCE, message)
+        path = f"/{rest}"
+    return Path(unquote(path, errors="surrogateescape"))
+
+
+def _open_error(error: OSError) -> Exception:
+    message = f"cannot open the file: {error.strerror}"
+    if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP):
+        return BadClip(ErrorCode.SOURCE_NOT_FOUND, message)
+    if isinstance(error, PermissionError):
+        return BadClip(ErrorCode.SOURCE_DENIED, message)
+    return TryAgain(message)
+
+
+def _nameless_file() -> BinaryIO:
+    """Having no name, it is gone with the process, however that ends."""
+    try:
+        return tempfile.TemporaryFile()
+    except OSError as error:
+        raise DeploymentFault(f"cannot make a file in TMPDIR: {error.strerror}") from None
+
+
+def _digest(file: BinaryIO, cancelled: threading.Event) -> str:
+    digest = hashlib.sha256()
+    try:
+        file.seek(0)
+        while block := file.read(_BLOCK_BYTES):
+            if cancelled.is_set():
+                raise CancelledError
+            digest.update(block)
+    except OSError as error:
+        raise TryAgain(f"cannot read the file: {error.strerror}") from None
+    return digest.hexdigest()
+
+
+def _fingerprint(file: BinaryIO) -> tuple[int, int]:
+    try:
+        status = os.fstat(file.fileno())
+    except OSError as error:
+        raise TryAgain(f"cannot read the file: {error.strerror}") from None
+    return status.st_size, status.st_mtime_ns
+
+
+def _check_unchanged(file: BinaryIO, before: tuple[int, int]) -> None:
+    if _fingerprint(file) != before:
+        raise TryAgain("the file changed while it was read")

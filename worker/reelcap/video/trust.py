@@ -1,0 +1,75 @@
+"""Events are not trusted: which files and hosts a worker may read for them."""
+
+import ipaddress
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from reelcap.errors import BadClip, DeploymentFault, ErrorCode
+
+_URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://")
+# The second form is a password, known from a port by its letters, with / ? or # left unescaped.
+_CREDENTIALS = re.compile(r"^([^:]*://)(?:[^/?#]*@|[^/?#:\[]*:(?!\d*(?:[/?#]|$))[^@]*@)")
+_NAT64 = ipaddress.IPv6Network("64:ff9b::/96")
+_GLOBAL_UNICAST = ipaddress.IPv6Network("2000::/3")
+
+
+def scheme_of(uri: str) -> str:
+    """Empty for a plain path, which may itself hold a colon."""
+    if uri[:6].lower() == "file:/":
+        return "file"
+    return match[1].lower() if (match := _URL.match(uri)) else ""
+
+
+def without_secrets(uri: str) -> str:
+    """Drops a URL's credentials, query string and fragment."""
+    if not scheme_of(uri.lstrip()):
+        return uri
+    return re.split(r"[?#]", _CREDENTIALS.sub(r"\1", uri))[0]
+
+
+def is_public(address: str) -> bool:
+    ip = ipaddress.ip_address(address)
+    if isinstance(ip, ipaddress.IPv6Address):
+        carried = ipaddress.IPv4Address(int(ip) & 0xFFFFFFFF) if ip in _NAT64 else None
+        if inner := ip.ipv4_mapped or ip.sixtofour or carried:
+            return is_public(str(inner))
+        return ip.is_global and ip in _GLOBAL_UNICAST
+    return ip.is_global and not ip.is_multicast
+
+
+class Trust:
+    def __init__(self, media_roots: Sequence[Path], allowed_hosts: Sequence[str]) -> None:
+        self._roots = [root.absolute() for root in media_roots]
+        self._hosts = {host.lower() for host in allowed_hosts}
+        self._filled_roots: set[tuple[int, int]] = set()
+
+    def check_host(self, host: str, port: int, addresses: Iterable[str]) -> None:
+        """`addresses` must be the very ones that will be connected to."""
+        names = {host, f"{host}:{port}", f"[{host}]", f"[{host}]:{port}"}
+        if not (names & self._hosts or all(map(is_public, addresses))):
+            message = f"{host} is a private or loopback host, and not in REELCAP_ALLOWED_HOSTS"
+            raise BadClip(ErrorCode.SOURCE_FORBIDDEN, message)
+
+    def locate(self, path: Path) -> Path:
+        """The real path, if it lies under a root that is there. Relative to the first root."""
+        if self._roots:
+            real = Path(os.path.realpath(self._roots[0] / path))
+            for root in self._roots:
+                if real.is_relative_to(os.path.realpath(root)):
+                    self._check_root(root)
+                    return real
+        raise BadClip(ErrorCode.SOURCE_FORBIDDEN, "the path is outside REELCAP_MEDIA_ROOTS")
+
+    def _check_root(self, root: Path) -> None:
+        """An unmounted root is an empty folder, but not the one in which files were seen."""
+        try:
+            status = root.stat()
+            with os.scandir(root) as entries:
+                if any(entries):
+                    self._filled_roots.add((status.st_dev, status.st_ino))
+        except OSError as error:
+            raise DeploymentFault(f"cannot read the media root {root}: {error.strerror}") from None
+        if (status.st_dev, status.st_ino) not in self._filled_roots:
+            raise DeploymentFault(f"the media root {root} is empty; mount it, or put a file in it")
