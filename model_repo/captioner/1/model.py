@@ -1,0 +1,5 @@
+from reelcap.inference.triton_models import CaptionerModel
+
+
+class TritonPythonModel(CaptionerModel):
+    pass

@@ -1,0 +1,27 @@
+"""The networks behind one interface, in process or in Triton."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Beams:
+    """The sentences found for each segment, likeliest first."""
+
+    words: np.ndarray  # (segments, beams, MAX_SENTENCE_WORDS) ids, padded
+    log_probabilities: np.ndarray  # (segments, beams); -inf where there are fewer sentences
+
+
+class Inference(Protocol):
+    """Safe to call from many threads. A remote one may raise `ServiceDown` from any method."""
+
+    def precision(self) -> str:
+        """Of the ConvNet, such as "bf16"."""
+
+    def encode_frames(self, frames_rgb: np.ndarray) -> np.ndarray:
+        """(frames, side, side, 3) uint8 -> (frames, FEATURE_WIDTH)."""
+
+    def write_sentences(self, contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
+        """(segments, context), and the keys of phrases that no sentence may hold."""

@@ -1,0 +1,100 @@
+"""Networks on the CPU, exported once and run by OpenVINO."""
+
+import logging
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from queue import SimpleQueue
+
+import numpy as np
+from filelock import FileLock
+
+from reelcap.bundle import FEATURE_VERSION, Bundle
+from reelcap.errors import DeploymentFault
+from reelcap.models.quiet_openvino import openvino
+from reelcap.processes import start_child, usable_cores
+from reelcap.settings import RuntimeSettings
+
+log = logging.getLogger(__name__)
+
+_EXPORT_FORMAT = 1  # raise it when a network's inputs, outputs or arithmetic change
+_XML_FILE = "network.xml"
+
+
+class Network:
+    """Runs one call per core at a time, each on one thread: the most work per core."""
+
+    def __init__(self, xml_path: Path, precision: str) -> None:
+        cores = usable_cores()
+        config = {
+            "INFERENCE_PRECISION_HINT": precision,
+            "NUM_STREAMS": cores,
+            "INFERENCE_NUM_THREADS": cores,
+            "ENABLE_CPU_PINNING": False,  # decoders share these cores
+        }
+        compiled = openvino.Core().compile_model(xml_path, "CPU", config)
+        self._idle_requests: SimpleQueue[openvino.InferRequest] = SimpleQueue()
+        for _ in range(cores):
+            self._idle_requests.put(compiled.create_infer_request())
+
+    def __call__(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
+        request = self._idle_requests.get()
+        try:
+            return tuple(request.infer(inputs).to_tuple())
+        finally:
+            self._idle_requests.put(request)
+
+
+class FrameEncoder:
+    """Encodes frames one by one across the cores, so no feature depends on its batch."""
+
+    def __init__(self, settings: RuntimeSettings) -> None:
+        has_bf16 = "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        self.precision = "bf16" if settings.precision == "auto" and has_bf16 else "f32"
+        xml_path = _exported(settings.cache_dir, f"frame_encoder-{FEATURE_VERSION}")
+        self._network = Network(xml_path, self.precision)
+        self._threads = ThreadPoolExecutor(usable_cores(), "reelcap-convnet")
+
+    def __call__(self, frames_rgb: np.ndarray) -> np.ndarray:
+        outputs = self._threads.map(self._network, frames_rgb[:, None])
+        return np.concatenate([features for (features,) in outputs])
+
+
+def load_beam_step(bundle: Bundle, settings: RuntimeSettings) -> Network:
+    xml_path = _exported(settings.cache_dir, f"beam_step-{bundle.version}", str(bundle.folder))
+    return Network(xml_path, "f32")  # lower precision would reorder near-equal sentences
+
+
+def _exported(cache_dir: Path, name: str, *arguments: str) -> Path:
+    """The folder appears whole or not at all, however many processes want it at once."""
+    folder = cache_dir / "networks" / f"{name}-{_EXPORT_FORMAT}"
+    if not folder.exists():
+        try:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(f"{folder}.lock"):
+                if not folder.exists():
+                    _export(folder, *arguments)
+        except OSError as error:
+            raise DeploymentFault(f"cannot write to REELCAP_CACHE_DIR: {error}") from None
+    return folder / _XML_FILE
+
+
+def _export(folder: Path, *arguments: str) -> None:
+    download = "" if arguments else "; the first time, this downloads 400 MB"
+    log.info("preparing %s for this machine, once%s", folder.name.partition("-")[0], download)
+    unfinished = Path(f"{folder}.unfinished")
+    shutil.rmtree(unfinished, ignore_errors=True)
+    unfinished.mkdir()
+    with start_child(
+        "reelcap.models.export",
+        [str(unfinished / _XML_FILE), *arguments],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    ) as child:
+        assert child.stdout
+        output = child.stdout.read().decode(errors="replace")
+        if child.wait():
+            last_line = output.strip().rpartition("\n")[2] or f"exit status {child.returncode}"
+            raise DeploymentFault(f"cannot prepare {folder.name}: {last_line}")
+    unfinished.rename(folder)

@@ -1,0 +1,130 @@
+"""The networks in one or more Triton servers, over gRPC."""
+
+import itertools
+import threading
+import time
+import zlib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from tritonclient import grpc
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+
+from reelcap.bundle import FEATURE_VERSION, FRAME_SIDE, MAX_CHUNK_FRAMES, Bundle
+from reelcap.errors import BadClip, ErrorCode, ServiceCrashed, ServiceDown
+from reelcap.inference import Beams
+from reelcap.outages import backoff_seconds
+from reelcap.settings import WorkerSettings
+
+T = TypeVar("T")
+
+_READY_SECONDS = 3
+_CHANNEL_OPTIONS = [
+    ("grpc.lb_policy_name", "round_robin"),  # over all the addresses of one name
+    ("grpc.initial_reconnect_backoff_ms", 200),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+]
+_GONE = {"StatusCode.UNAVAILABLE", "StatusCode.DEADLINE_EXCEEDED", "StatusCode.CANCELLED"}
+
+
+class _Server:
+    def __init__(self, url: str, bundle: Bundle, settings: WorkerSettings) -> None:
+        self.url, self._bundle, self._settings = url, bundle, settings
+        self._client = grpc.InferenceServerClient(
+            url,
+            ssl=settings.triton_tls or settings.triton_ca_file is not None,
+            root_certificates=settings.triton_ca_file,
+            channel_args=_CHANNEL_OPTIONS,
+        )
+        self.precision = ""
+        self.fault: ServiceDown | None = ServiceDown(f"Triton at {url} has not answered yet")
+        self._failures, self._retry_at = 0, 0.0
+        self._checking = threading.Lock()
+
+    def encode_frames(self, frames_rgb: np.ndarray) -> np.ndarray:
+        reply = self._infer("frame_encoder", frames_rgb=frames_rgb)
+        self.precision = reply.as_numpy("precision")[0, 0].decode()
+        features: np.ndarray = reply.as_numpy("features")
+        return features
+
+    def write_sentences(self, contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
+        # Every input has a row per context, and none may be empty; no phrase has the key 0.
+        barred = np.tile(np.append(barred_phrases, np.uint64(0)), (len(contexts), 1))
+        reply = self._infer("captioner", contexts=contexts, barred_phrases=barred)
+        return Beams(reply.as_numpy("words"), reply.as_numpy("log_probabilities"))
+
+    def recheck(self, wait: bool) -> None:
+        """If it is down and its pause is over, see whether it answers a known input."""
+        if not self._checking.acquire(blocking=wait):
+            return
+        try:
+            if self.fault and time.monotonic() >= self._retry_at:
+                self._client.is_server_ready(client_timeout=_READY_SECONDS)
+                self.write_sentences(
+                    np.zeros((1, self._bundle.context_width), np.float32), np.zeros(0, np.uint64)
+                )
+                # As large as real input, so that a server too small for any clip blames none.
+                self.encode_frames(np.zeros((MAX_CHUNK_FRAMES, *[FRAME_SIDE] * 2, 3), np.uint8))
+                self.fault, self._failures = None, 0
+        except InferenceServerException as error:
+            self.fault = self.explain(error)
+            self._failures += 1
+            self._retry_at = time.monotonic() + backoff_seconds(self._failures, 2)
+        finally:
+            self._checking.release()
+
+    def explain(self, error: InferenceServerException) -> ServiceDown:
+        reason = str(error.message()).partition("\n")[0]
+        return ServiceDown(f"Triton at {self.url} failed: {reason}")
+
+    def _infer(self, model: str, **arrays: np.ndarray) -> Any:
+        inputs = [
+            grpc.InferInput(name, a.shape, np_to_triton_dtype(a.dtype)).set_data_from_numpy(a)
+            for name, a in arrays.items()
+        ]
+        versions = {"feature_version": FEATURE_VERSION, "bundle_version": self._bundle.version}
+        timeout = self._settings.triton_timeout_seconds
+        return self._client.infer(model, inputs, parameters=versions, client_timeout=timeout)
+
+
+class TritonInference:
+    def __init__(self, bundle: Bundle, settings: WorkerSettings) -> None:
+        self._servers = [_Server(url, bundle, settings) for url in settings.triton_url]
+        self._turns = itertools.count()
+
+    def precision(self) -> str:
+        self._healthy_server()
+        return "+".join(sorted({server.precision for server in self._servers} - {""}))
+
+    def encode_frames(self, frames_rgb: np.ndarray) -> np.ndarray:
+        return self._call(lambda server: server.encode_frames(frames_rgb), frames_rgb)
+
+    def write_sentences(self, contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
+        return self._call(lambda server: server.write_sentences(contexts, barred_phrases), contexts)
+
+    def _call(self, request: Callable[[_Server], T], rows: np.ndarray) -> T:
+        """Blames the input only if a server refuses it twice and answers the known one between."""
+        for _ in range(2):
+            server = self._healthy_server()
+            try:
+                return request(server)
+            except InferenceServerException as error:
+                refusal, is_gone = server.explain(error), error.status() in _GONE
+            server.fault = refusal
+            if not is_gone:
+                server.recheck(wait=True)
+            if fault := server.fault:
+                # Not sent on to another server at once: if it is the cause, it would kill them all.
+                raise ServiceCrashed(str(fault), zlib.crc32(rows.tobytes()))
+        raise BadClip(ErrorCode.INFERENCE_FAILED, f"{refusal}, though it answers other input")
+
+    def _healthy_server(self) -> _Server:
+        for server in self._servers:
+            if server.fault:
+                server.recheck(wait=all(other.fault for other in self._servers))
+        faults = [server.fault for server in self._servers]
+        healthy = [server for server, fault in zip(self._servers, faults, strict=True) if not fault]
+        if not healthy:
+            raise ServiceDown("; ".join(map(str, faults)))
+        return healthy[next(self._turns) % len(healthy)]

@@ -1,0 +1,1 @@
+"""The one definition of each network, in torch, and their export to OpenVINO."""

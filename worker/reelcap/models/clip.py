@@ -1,0 +1,93 @@
+"""CLIP's ResNet-50: the ConvNet that sees frames, and the text tower that shares its space."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import open_clip
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from reelcap.bundle import CONVNET, FRAME_SIDE
+from reelcap.errors import DeploymentFault
+
+_DOWNSCALE = 32  # pixels per cell of the last feature map
+
+
+def load_clip() -> Any:
+    try:
+        model = open_clip.create_model(f"hf-hub:{CONVNET}", require_pretrained=True)
+    except (OSError, RuntimeError) as error:
+        raise DeploymentFault(
+            f"cannot fetch {CONVNET} from huggingface.co; the first run needs the network"
+        ) from error
+    return model.eval().requires_grad_(False)
+
+
+class FrameEncoder(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        visual = load_clip().visual
+        self.stem = visual.stem
+        self.stages = nn.Sequential(visual.layer1, visual.layer2, visual.layer3, visual.layer4)
+        self.pool = visual.attnpool
+        self.positions = nn.Buffer(_resize_positions(self.pool.positional_embedding))
+        self.mean = nn.Buffer(255 * torch.tensor(open_clip.OPENAI_DATASET_MEAN).view(3, 1, 1))
+        self.std = nn.Buffer(255 * torch.tensor(open_clip.OPENAI_DATASET_STD).view(3, 1, 1))
+        self.eval()
+
+    def forward(self, frames_rgb: Tensor) -> Tensor:
+        """(frames, side, side, 3) uint8 -> (frames, 1024), not normalised."""
+        pixels = (frames_rgb.permute(0, 3, 1, 2).to(self.mean.dtype) - self.mean) / self.std
+        cells = self.stages(self.stem(pixels)).flatten(2).transpose(1, 2)
+        return self._attend(torch.cat([cells.mean(1, keepdim=True), cells], 1) + self.positions)
+
+    def _attend(self, tokens: Tensor) -> Tensor:
+        """CLIP's attention pool for the one query whose answer it keeps.
+
+        Projecting that query and its answer, instead of every token, gives the same result
+        for an eighth less work in the whole network.
+        """
+        pool, width = self.pool, tokens.shape[-1]
+        heads, head_width = pool.num_heads, width // pool.num_heads
+        query = pool.q_proj(tokens[:, 0]).view(-1, heads, head_width).transpose(0, 1)
+        # The key bias shifts all of a head's logits alike, so the softmax drops it.
+        query = (query @ pool.k_proj.weight.view(heads, head_width, width)).transpose(0, 1)
+        attention = (query @ tokens.transpose(1, 2) / head_width**0.5).softmax(-1)
+        mixed = (attention @ tokens).transpose(0, 1)  # (heads, frames, width)
+        values = mixed @ pool.v_proj.weight.view(heads, head_width, width).transpose(1, 2)
+        features: Tensor = pool.c_proj(values.transpose(0, 1).flatten(1) + pool.v_proj.bias)
+        return features
+
+
+def _resize_positions(positions: Tensor) -> Tensor:
+    """Fit the position table, learnt at 224 pixels, to our frames."""
+    learnt_side = round((len(positions) - 1) ** 0.5)
+    grid = positions[1:].T.reshape(1, -1, learnt_side, learnt_side)
+    grid = functional.interpolate(grid, size=FRAME_SIDE // _DOWNSCALE, mode="bicubic")
+    return torch.cat([positions[:1], grid[0].flatten(1).T])
+
+
+class TextEncoder:
+    def __init__(self) -> None:
+        self._clip = load_clip()
+        self._tokenize = open_clip.get_tokenizer(f"hf-hub:{CONVNET}")
+
+    @torch.inference_mode()
+    def embed(self, sentences: Sequence[str]) -> np.ndarray:
+        """-> (sentences, 1024), unit length."""
+        tokens = self._tokenize(list(sentences))
+        lengths = tokens.argmax(1) + 1  # the end marker has the highest id
+        vectors = torch.empty(len(tokens), self._clip.text_projection.shape[1])
+        for length in lengths.unique():
+            vectors[lengths == length] = self._embed_unpadded(tokens[lengths == length, :length])
+        return functional.normalize(vectors).numpy()
+
+    def _embed_unpadded(self, tokens: Tensor) -> Tensor:
+        """Attention is causal, so leaving out the padding to 77 tokens changes nothing."""
+        clip, length = self._clip, tokens.shape[1]
+        states = clip.token_embedding(tokens) + clip.positional_embedding[:length]
+        states = clip.transformer(states, attn_mask=clip.attn_mask[:length, :length])
+        vectors: Tensor = clip.ln_final(states[:, -1]) @ clip.text_projection
+        return vectors

@@ -1,0 +1,1 @@
+"""Tags: predicted from similar training videos, joined with outside ones, and cached."""

@@ -1,0 +1,79 @@
+"""The `Store` that replicas share."""
+
+import time
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from reelcap.errors import ServiceDown, UsageError
+from reelcap.outages import Outage, backoff_seconds
+
+_TIMEOUT_SECONDS = 2
+_MAX_OUTSIDE_TAGS = 100
+
+
+class RedisStore:
+    def __init__(self, url: str, cache_seconds: int) -> None:
+        try:
+            self._client = redis.Redis.from_url(
+                url,
+                socket_timeout=_TIMEOUT_SECONDS,
+                socket_connect_timeout=_TIMEOUT_SECONDS,
+                retry=Retry(NoBackoff(), 1),  # once, for a connection that went stale
+                protocol=2,
+            )
+        except ValueError:  # its text may quote a part of the password
+            raise UsageError("REELCAP_REDIS_URL must be like redis://:password@host:6379") from None
+        self._cache_seconds = cache_seconds
+        self._outage = Outage("Redis is back")
+        self._refusal = Outage("Redis takes cache entries again")
+        self._failures, self._retry_at = 0, 0.0
+
+    def read(self, key: str) -> bytes | None:
+        value: bytes | None = self._ask("GET", key)
+        return value
+
+    def write(self, key: str, value: bytes) -> None:
+        try:
+            self._ask("SET", key, value, "EX", self._cache_seconds)
+            self._refusal.end()
+        except (redis.OutOfMemoryError, redis.ReadOnlyError) as error:
+            self._refusal.report(f"Redis takes no cache entries: {error}")
+
+    def outside_tags(self, clip_id: str) -> dict[str, float]:
+        best = ("+inf", "(0", "WITHSCORES", "LIMIT", 0, _MAX_OUTSIDE_TAGS)
+        reply = self._ask("ZREVRANGEBYSCORE", _tags_key(clip_id), *best) or []
+        pairs = zip(reply[::2], reply[1::2], strict=True)
+        return {tag.decode(errors="replace"): min(1.0, float(score)) for tag, score in pairs}
+
+    def forget_tags(self, clip_id: str) -> None:
+        try:
+            self._ask("DEL", _tags_key(clip_id))
+        except redis.ReadOnlyError as error:
+            raise ServiceDown(f"Redis cannot delete tags: {error}") from None
+
+    def _ask(self, *command: Any) -> Any:
+        """None for a key of another type. While Redis is down, fails at once between tries."""
+        if time.monotonic() < self._retry_at:
+            raise ServiceDown("Redis is unavailable")
+        try:
+            reply = self._client.execute_command(*command)  # type: ignore[no-untyped-call]
+        except (redis.OutOfMemoryError, redis.ReadOnlyError):
+            raise
+        except redis.RedisError as error:
+            if str(error).startswith("WRONGTYPE"):
+                return None
+            if not self._failures:
+                self._outage.report(f"going on without Redis: {error}")
+            self._failures += 1
+            self._retry_at = time.monotonic() + backoff_seconds(self._failures)
+            raise ServiceDown("Redis is unavailable") from None
+        self._failures = 0
+        self._outage.end()
+        return reply
+
+
+def _tags_key(clip_id: str) -> str:
+    return f"reelcap:tags:{clip_id}"

@@ -1,0 +1,1 @@
+"""Making a bundle from captioned clips, and scoring one."""
