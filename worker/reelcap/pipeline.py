@@ -1,0 +1,172 @@
+"""A clip event in, a result out. The command, the library and the worker all run this."""
+
+import concurrent.futures
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from typing import TypeVar
+from weakref import WeakSet
+
+import numpy as np
+
+from reelcap.arrays import unit, weighted_feature_sum
+from reelcap.bundle import FEATURE_WIDTH, Bundle
+from reelcap.errors import BadClip, ErrorCode, ServiceDown, TryAgain
+from reelcap.inference import Inference
+from reelcap.jobs import Job
+from reelcap.messages import CaptionEvent, ClipEvent, ClipFailure, Result
+from reelcap.outages import Outage, backoff_seconds
+from reelcap.results import ResultMaker
+from reelcap.settings import PipelineSettings
+from reelcap.tagging.cache import Drafted, Entry, Watched, drafted_key, watched_key
+from reelcap.tagging.stores import Store
+from reelcap.tagging.vote import outside_tags
+from reelcap.video.chunks import FrameChunk, Sampling
+from reelcap.video.decoders import DecoderLost, DecoderPool
+from reelcap.video.sources import Media, Sources
+from reelcap.video.trust import Trust, without_secrets
+from reelcap.writer import MAX_BATCH_SEGMENTS, Writer
+
+_DECODER_ATTEMPTS = 2  # something else may have killed the first
+_CLOSE_SECONDS = 2
+_NO_STORE_WARNING = "Redis was unavailable, so the cache or outside tags were not used"
+
+E = TypeVar("E", bound=Entry)
+
+
+class Pipeline:
+    def __init__(
+        self,
+        settings: PipelineSettings,
+        bundle: Bundle,
+        inference: Inference,
+        store: Store,
+        trust: Trust | None = None,
+    ) -> None:
+        self._settings, self._inference, self._store = settings, inference, store
+        self._writer = Writer(bundle, inference, settings)
+        self._results = ResultMaker(bundle.version, settings.gender_neutral)
+        self._sources = Sources(trust, settings.max_bytes)
+        self._source_outage = Outage("sources answer again")
+        self._decoders = DecoderPool(settings)
+        self._jobs: WeakSet[Job[Result]] = WeakSet()
+        self.useful_jobs = 4 * self._decoders.size  # enough at once to keep every core busy
+
+    def submit(self, event: ClipEvent) -> Job[Result]:
+        """Starts at once. The outcome raises `ServiceDown` if the clip is not to blame."""
+        job: Job[Result] = Job(lambda job: self._result(event, job))
+        self._jobs.add(job)
+        return job
+
+    def forget(self, clip_id: str) -> Job[None]:
+        return Job(lambda _: self._store.forget_tags(clip_id))
+
+    def close(self) -> None:
+        jobs = list(self._jobs)
+        for job in jobs:
+            job.cancel()
+        concurrent.futures.wait([job.outcome for job in jobs], _CLOSE_SECONDS)
+        self._decoders.close()
+
+    def _result(self, event: ClipEvent, job: Job[Result]) -> Result:
+        try:
+            return self._caption_patiently(event, job)
+        except BadClip as error:
+            uri = without_secrets(event.uri)
+            return ClipFailure.of(error, clip_id=event.clip_id, uri=uri, metadata=event.metadata)
+
+    def _caption_patiently(self, event: ClipEvent, job: Job[Result]) -> CaptionEvent:
+        attempts, decoders_lost, give_up_at = 0, 0, None
+        while True:
+            attempts += 1
+            try:
+                caption = self._caption(event, job)
+            except BadClip as error:
+                decoders_lost += 1
+                if not isinstance(error, DecoderLost) or decoders_lost == _DECODER_ATTEMPTS:
+                    raise BadClip(error.code, error.message, attempts) from None
+            except TryAgain as error:
+                give_up_at = give_up_at or time.monotonic() + self._settings.source_retry_seconds
+                if time.monotonic() >= give_up_at:
+                    raise BadClip(ErrorCode.SOURCE_UNAVAILABLE, str(error), attempts) from None
+                self._source_outage.report(f"will try again: {error}")
+                if job.cancelled.wait(backoff_seconds(attempts, longest_seconds=15)):
+                    raise CancelledError from None
+            else:
+                if give_up_at:
+                    self._source_outage.end()
+                return caption
+
+    def _caption(self, event: ClipEvent, job: Job[Result]) -> CaptionEvent:
+        warnings: set[str] = set()
+        precision = self._inference.precision()  # fails before any download if Triton is down
+        sampling = Sampling(
+            start_seconds=event.start_seconds or 0.0,
+            end_seconds=event.end_seconds,
+            frame_stride=event.frame_stride or self._settings.frame_stride,
+            every_sample=self._settings.every_sample,
+        )
+        with self._sources.open(event.uri, job.cancelled) as media:
+            key = watched_key(media.digest, sampling, precision)
+            cached = self._read(Watched, key, warnings)
+            watched = cached or self._watch(media, sampling, job)
+        # Only now is it known that neither the file nor the server changed meanwhile.
+        if not cached and precision == self._inference.precision():
+            self._write(key, watched, warnings)
+
+        key = drafted_key(watched, self._writer.version)
+        if not (drafted := self._read(Drafted, key, warnings)):
+            self._write(key, drafted := self._draft(watched, job), warnings)
+
+        stored_tags: dict[str, float] = {}
+        with _despite_outage(warnings):
+            stored_tags = self._store.outside_tags(event.clip_id)
+        outside = outside_tags(event.tags or [], stored_tags)
+        return self._results.caption_event(event, watched, drafted.drafts, outside, [*warnings])
+
+    def _watch(self, media: Media, sampling: Sampling, job: Job[Result]) -> Watched:
+        sums: dict[float, np.ndarray] = defaultdict(lambda: np.zeros(FEATURE_WIDTH, "<f4"))
+
+        def encode(chunk: FrameChunk) -> None:
+            _stop_if_cancelled(job)
+            features = self._inference.encode_frames(chunk.frames_rgb)
+            sums[chunk.segment_start_seconds] += weighted_feature_sum(features, chunk.weights)
+
+        def advance(position_seconds: float) -> None:
+            job.position_seconds = position_seconds
+
+        facts = self._decoders.decode(media.file, sampling, job.cancelled, encode, advance)
+        pooled = unit(np.stack(list(sums.values())))
+        return Watched(facts=facts, segment_starts_seconds=[*sums], feature_bytes=pooled.tobytes())
+
+    def _draft(self, watched: Watched, job: Job[Result]) -> Drafted:
+        features, drafts = watched.features, []
+        for first in range(0, len(features), MAX_BATCH_SEGMENTS):
+            _stop_if_cancelled(job)
+            drafts += self._writer.draft(features[first : first + MAX_BATCH_SEGMENTS])
+        return Drafted(drafts=drafts)
+
+    def _read(self, kind: type[E], key: str, warnings: set[str]) -> E | None:
+        stored = None
+        with _despite_outage(warnings):
+            stored = self._store.read(key)
+        return kind.decode(stored)
+
+    def _write(self, key: str, entry: Entry, warnings: set[str]) -> None:
+        with _despite_outage(warnings):
+            self._store.write(key, entry.encode())
+
+
+@contextmanager
+def _despite_outage(warnings: set[str]) -> Iterator[None]:
+    try:
+        yield
+    except ServiceDown:
+        warnings.add(_NO_STORE_WARNING)
+
+
+def _stop_if_cancelled(job: Job[Result]) -> None:
+    if job.cancelled.is_set():
+        raise CancelledError
