@@ -1,0 +1,66 @@
+import argparse
+import logging
+import os
+import threading
+import time
+from contextlib import closing
+
+from reelcap.bundle import Bundle
+from reelcap.cli import flags
+from reelcap.errors import ServiceDown
+from reelcap.inference import Inference
+from reelcap.outages import Outage, backoff_seconds
+from reelcap.processes import stop_on_signals
+from reelcap.settings import WorkerSettings
+
+log = logging.getLogger(__name__)
+
+_LEAVING_SECONDS = 5  # after the drain, for the last commit and to leave the group
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add_settings(parser, WorkerSettings)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    stop = stop_on_signals()
+    settings = WorkerSettings.load(**flags.given_settings(arguments, WorkerSettings))
+    threading.Thread(target=_enforce_deadline, args=[stop, settings], daemon=True).start()
+
+    from reelcap.inference.triton_client import TritonInference
+    from reelcap.pipeline import Pipeline
+    from reelcap.stream.worker import Worker
+    from reelcap.tagging.redis_store import RedisStore
+    from reelcap.video.trust import Trust
+
+    bundle = Bundle.load(settings.model)
+    inference = TritonInference(bundle, settings)
+    store = RedisStore(settings.redis_url.get_secret_value(), settings.cache_seconds)
+    trust = Trust(settings.media_roots, settings.allowed_hosts)
+    with closing(Pipeline(settings, bundle, inference, store, trust)) as pipeline:
+        log.info("starting with the bundle %s", bundle.version)
+        _wait_for(inference, stop)
+        Worker(settings, pipeline).run(stop)
+    return 0
+
+
+def _wait_for(inference: Inference, stop: threading.Event) -> None:
+    """Before joining the group, so that a replica that cannot work holds no partitions."""
+    outage = Outage("Triton is ready")
+    failures = 0
+    while not stop.is_set():
+        try:
+            inference.precision()
+        except ServiceDown as error:
+            outage.report(f"waiting: {error}")
+            stop.wait(backoff_seconds(failures := failures + 1, longest_seconds=2))
+        else:
+            outage.end()
+            return
+
+
+def _enforce_deadline(stop: threading.Event, settings: WorkerSettings) -> None:
+    """Kafka's client can block past it. What is not committed is done again by another replica."""
+    stop.wait()
+    time.sleep(settings.drain_seconds + _LEAVING_SECONDS)
+    os._exit(0)

@@ -1,0 +1,1 @@
+"""Kafka: the worker's loop, and the commands that feed and read its topics."""

@@ -1,0 +1,96 @@
+"""kafka-python's clients, with our settings in place of its unsafe defaults."""
+
+import ssl
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
+from kafka.errors import KafkaError
+from kafka.net.sasl.oauth import AbstractTokenProvider
+
+from reelcap.errors import ServiceDown, UsageError
+from reelcap.settings import KafkaSettings
+
+TIMEOUT_MS = 10_000
+
+
+def consumer(settings: KafkaSettings, **options: Any) -> KafkaConsumer:
+    return KafkaConsumer(
+        enable_auto_commit=False,
+        auto_offset_reset="earliest",
+        isolation_level="read_committed",
+        allow_auto_create_topics=False,
+        metrics_enabled=False,
+        fetch_max_wait_ms=200,  # also the longest that a resumed partition waits for a fetch
+        fetch_max_bytes=4 * 2**20,
+        max_partition_fetch_bytes=128 * 2**10,  # a larger record still arrives, alone
+        **_connection(settings),
+        **options,
+    )
+
+
+def producer(settings: KafkaSettings, **options: Any) -> KafkaProducer:
+    return KafkaProducer(
+        enable_idempotence=True,
+        allow_auto_create_topics=False,
+        metrics_enabled=False,
+        max_block_ms=TIMEOUT_MS,
+        max_request_size=64 * 2**20,  # the topic's own limit decides
+        **_connection(settings),
+        **options,
+    )
+
+
+@contextmanager
+def admin(settings: KafkaSettings) -> Iterator[KafkaAdminClient]:
+    client = KafkaAdminClient(request_timeout_ms=TIMEOUT_MS, **_connection(settings))
+    with closing(client):
+        yield client
+
+
+@contextmanager
+def kafka_errors(settings: KafkaSettings) -> Iterator[None]:
+    """Turns the client's errors into `ServiceDown`."""
+    try:
+        yield
+    except (KafkaError, OSError) as error:
+        brokers = ",".join(settings.kafka_bootstrap)
+        raise ServiceDown(f"Kafka at {brokers} failed: {str(error) or repr(error)}") from error
+
+
+class _TokenFile(AbstractTokenProvider):  # type: ignore[misc]
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def token(self) -> str:
+        return self._path.read_text(encoding="utf-8-sig").strip()
+
+
+def _connection(settings: KafkaSettings) -> dict[str, Any]:
+    uses_tls = settings.kafka_tls or settings.kafka_ca_file or settings.kafka_cert_file
+    protocol = "SSL" if uses_tls else "PLAINTEXT"
+    password, token_file = settings.kafka_password, settings.kafka_token_file
+    return {
+        "bootstrap_servers": list(settings.kafka_bootstrap),
+        "client_id": "reelcap",
+        "bootstrap_timeout_ms": TIMEOUT_MS // 2,
+        "reconnect_backoff_max_ms": 2000,
+        "security_protocol": f"SASL_{protocol}" if settings.kafka_sasl_mechanism else protocol,
+        "ssl_context": _tls(settings) if uses_tls else None,
+        "sasl_mechanism": settings.kafka_sasl_mechanism,
+        "sasl_plain_username": settings.kafka_username,
+        "sasl_plain_password": password and password.get_secret_value(),
+        "sasl_oauth_token_provider": token_file and _TokenFile(token_file),
+    }
+
+
+def _tls(settings: KafkaSettings) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=settings.kafka_ca_file)
+        if settings.kafka_cert_file:
+            context.load_cert_chain(settings.kafka_cert_file)
+    except ssl.SSLError as error:
+        raise UsageError(f"kafka_ca_file or kafka_cert_file is not usable PEM: {error}") from None
+    return context

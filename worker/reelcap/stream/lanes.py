@@ -1,0 +1,75 @@
+"""One partition's records, from when they are fetched until their results are committed."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from reelcap.jobs import Job
+from reelcap.messages import Result
+from reelcap.stream.attempts import Attempts
+from reelcap.stream.records import Message, Record
+
+
+@dataclass(eq=False)
+class Slot:
+    record: Record
+    job: Job[Result] | Job[None] | None = None  # while it runs
+    replies: list[Message] | None = None  # once it has finished
+    setbacks: int = 0  # times that a service was down for it
+    retry_at: float = 0.0
+    crashes: int = 0  # times in a row that Triton went down on the same input of it
+    crash_checksum: int | None = None
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """What a commit stores for a partition."""
+
+    offset: int | None  # of the next record to process; None before the first commit
+    attempts: Attempts = field(default_factory=Attempts)
+
+
+class Lane:
+    def __init__(self, committed: Checkpoint) -> None:
+        self.committed = committed
+        self.slots: deque[Slot] = deque()
+        self.size_bytes = 0
+
+    @property
+    def next_offset(self) -> int | None:
+        """Where fetching goes on; None for the partition's start."""
+        return self.slots[-1].record.offset + 1 if self.slots else self.committed.offset
+
+    def add(self, record: Record) -> None:
+        if record.offset >= (self.next_offset or 0):  # a seek can bring a record twice
+            self.slots.append(Slot(record))
+            self.size_bytes += record.size_bytes
+
+    def finish(self, slot: Slot, replies: list[Message]) -> None:
+        slot.replies = replies
+        self.size_bytes += sum(reply.size_bytes for reply in replies)
+
+    def finished_prefix(self) -> list[Slot]:
+        """Only these can be committed: an offset covers every record before it."""
+        return list(takewhile(lambda slot: slot.replies is not None, self.slots))
+
+    def unfinished(self) -> list[Slot]:
+        return [slot for slot in self.slots if slot.replies is None]
+
+    def move_to(self, committed: Checkpoint) -> None:
+        """Takes the broker's word for what is done, and keeps the work that lies beyond it."""
+        old, new = self.committed.offset, committed.offset
+        has_rewound = old is not None and (new is None or new < old)
+        while self.slots and (has_rewound or self.slots[0].record.offset < (new or 0)):
+            self._drop_oldest()
+        self.committed = committed
+
+    def abandon(self) -> None:
+        while self.slots:
+            self._drop_oldest()
+
+    def _drop_oldest(self) -> None:
+        slot = self.slots.popleft()
+        self.size_bytes -= sum(part.size_bytes for part in [slot.record, *(slot.replies or [])])
+        if slot.job:
+            slot.job.cancel()

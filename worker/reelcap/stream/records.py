@@ -1,0 +1,124 @@
+"""Kafka records in and out: what each input becomes, and how that is made to fit."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from reelcap.errors import BadClip, ErrorCode
+from reelcap.messages import CaptionEvent, ClipFailure, RecordPosition, Result, read_json
+from reelcap.settings import KafkaSettings
+from reelcap.video.trust import without_secrets
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+_TRACE_HEADERS = ("traceparent", "tracestate", "baggage", "b3", "uber-trace-id", "x-amzn-trace-id")
+_TRACE_PREFIXES = ("x-b3-", "x-datadog-")
+_FRAMING_BYTES = 200  # of a batch and its one record
+
+
+@dataclass(frozen=True)
+class Message:
+    topic: str
+    key: bytes | None
+    value: bytes | None
+    headers: Headers = ()
+
+    @property
+    def size_bytes(self) -> int:
+        headers = sum(len(name.encode()) + len(value or b"") + 8 for name, value in self.headers)
+        return len(self.key or b"") + len(self.value or b"") + headers + _FRAMING_BYTES
+
+    @property
+    def is_deletion(self) -> bool:
+        return self.value is None and self.key is not None
+
+    @property
+    def trace_headers(self) -> Headers:
+        return [
+            (name, value)
+            for name, value in self.headers
+            if name.lower() in _TRACE_HEADERS or name.lower().startswith(_TRACE_PREFIXES)
+        ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record(Message):
+    partition: int
+    offset: int
+    timestamp_ms: int = 0
+
+    @classmethod
+    def of(cls, fetched: Any) -> Self:
+        return cls(
+            fetched.topic,
+            fetched.key,
+            fetched.value,
+            fetched.headers,
+            partition=fetched.partition,
+            offset=fetched.offset,
+            timestamp_ms=fetched.timestamp,
+        )
+
+
+def failure_of(record: Record, cause: BadClip) -> ClipFailure:
+    """With as much as can be read from an event that may be broken."""
+    try:
+        fields = read_json(record.value or b"")
+    except BadClip:
+        fields = {}
+    clip_id, uri = fields.get("clip_id"), fields.get("uri")
+    return ClipFailure.of(
+        cause,
+        clip_id=clip_id if isinstance(clip_id, str) else None,
+        uri=without_secrets(uri) if isinstance(uri, str) else None,
+        metadata=fields.get("metadata"),
+    )
+
+
+@dataclass(frozen=True)
+class Replies:
+    settings: KafkaSettings
+    max_bytes: int
+
+    def to(self, record: Record, result: Result | None) -> list[Message]:
+        """Exactly one message, or for a deletion (no result) one on each output topic."""
+        if result is None:
+            topics = (self.settings.output_topic, self.settings.dead_topic)
+            messages = [Message(topic, record.key, None, record.trace_headers) for topic in topics]
+        elif isinstance(result, CaptionEvent):
+            caption = result.model_copy(update={"event_id": _event_id(record)})
+            messages = [_message(self.settings.output_topic, record, caption)]
+        else:
+            return [self._dead_letter(record, result)]
+        if (size_bytes := messages[0].size_bytes) <= self.max_bytes:
+            return messages
+        problem = f"the result has {size_bytes} bytes, and the topics take {self.max_bytes}"
+        return self.to(record, failure_of(record, BadClip(ErrorCode.RESULT_TOO_LARGE, problem)))
+
+    def _dead_letter(self, record: Record, failure: ClipFailure) -> Message:
+        """Leaves out the original, then whatever else it must; `source` can always find them."""
+        source = RecordPosition(
+            topic=record.topic, partition=record.partition, offset=record.offset
+        )
+        original = base64.b64encode(record.value or b"").decode()
+        failure = failure.model_copy(update={"source": source, "record_base64": original})
+        for field in ("record_base64", "metadata", "uri", "clip_id", None):
+            message = _message(self.settings.dead_topic, record, failure)
+            if message.size_bytes <= self.max_bytes:
+                return message
+            if field:
+                failure = failure.model_copy(update={field: None})
+        return Message(self.settings.dead_topic, None, message.value)
+
+
+def _message(topic: str, record: Record, result: Result) -> Message:
+    key = result.clip_id.encode() if record.key is None and result.clip_id else record.key
+    return Message(topic, key, result.model_dump_json().encode(), record.trace_headers)
+
+
+def _event_id(record: Record) -> str:
+    """The timestamp tells apart records of a topic that was deleted and made again."""
+    identity = f"{record.topic}/{record.partition}/{record.offset}/{record.timestamp_ms}"
+    return hashlib.sha256(identity.encode()).hexdigest()[:32]

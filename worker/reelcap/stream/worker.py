@@ -1,0 +1,161 @@
+"""The loop of one replica: exactly one committed result for every input record.
+
+Two rules give that. Results and offsets commit in one transaction, which names the generation of
+the group. And after a new generation or a failed commit, a partition takes part again only once
+its committed offset has been read from the broker.
+"""
+
+import logging
+import threading
+import time
+import uuid
+from contextlib import suppress
+from functools import cache
+
+from kafka.structs import ConsumerGroupMetadata
+
+from reelcap.errors import ServiceDown
+from reelcap.outages import Outage, backoff_seconds
+from reelcap.pipeline import Pipeline
+from reelcap.settings import WorkerSettings
+from reelcap.stream import topics
+from reelcap.stream.clients import kafka_errors
+from reelcap.stream.handler import RecordHandler
+from reelcap.stream.in_flight import InFlight, Limits
+from reelcap.stream.source import Source
+from reelcap.stream.transactions import Transactions
+
+log = logging.getLogger(__name__)
+
+_COMMIT_EVERY_SECONDS = 0.25  # while clips run; an idle worker commits at once
+_BUSY_WAIT_SECONDS, _IDLE_WAIT_SECONDS, _REBALANCE_WAIT_SECONDS = 0.1, 0.2, 1.0
+_PING_EVERY_SECONDS = 10
+
+
+class Worker:
+    def __init__(self, settings: WorkerSettings, pipeline: Pipeline) -> None:
+        self._settings = settings
+        self._handler = RecordHandler(pipeline, settings)
+        running = settings.max_running or pipeline.useful_jobs
+        limits = Limits(running, settings.partition_window, settings.max_held_bytes)
+        self._in_flight = InFlight(self._handler, limits)
+        self._sink = Transactions(settings, f"{settings.group_id}-{uuid.uuid4()}")
+        self._source: Source | None = None
+        self._group: ConsumerGroupMetadata | None = None  # in which the lanes were last checked
+        self._member_id = ""  # a new one means that we were evicted
+        self._committed_at = self._heard_at = time.monotonic()
+        self._has_just_committed = False  # which may have let more work start
+        self._failures = self._results = 0
+        self._outage = Outage("Kafka is back")
+
+    def run(self, stop: threading.Event) -> None:
+        """Until `stop`; then it starts nothing new, and finishes what it can by the deadline."""
+        try:
+            while not stop.is_set():
+                self._step_despite_outage(is_draining=False)
+            log.info("draining %d clips", self._in_flight.running())
+            deadline = time.monotonic() + self._settings.drain_seconds
+            while self._in_flight.running() and time.monotonic() < deadline:
+                self._step_despite_outage(is_draining=True)
+            if self._source and self._sink.is_open:
+                with suppress(ServiceDown), kafka_errors(self._settings):
+                    self._commit(self._source, is_last=True)
+        finally:
+            self._in_flight.keep_only(set())
+            self._sink.close()
+            if self._source:
+                self._source.close()
+            log.info("stopped after committing %d results", self._results)
+
+    def _step_despite_outage(self, is_draining: bool) -> None:
+        try:
+            with kafka_errors(self._settings):
+                self._step(is_draining)
+        except ServiceDown as error:
+            self._in_flight.collect()
+            self._failures += 1
+            if self._failures > 1 or not self._source:  # one failed commit is a usual rebalance
+                self._outage.report(f"paused: {error}")
+            time.sleep(backoff_seconds(self._failures, longest_seconds=2))
+
+    def _step(self, is_draining: bool) -> None:
+        source = self._connect()
+        self._receive(source, is_draining)
+        self._in_flight.collect()
+        if self._group and not is_draining:
+            self._in_flight.start_jobs(self._group.member_id)
+        self._commit(source, is_last=False)
+        if time.monotonic() > self._heard_at + _PING_EVERY_SECONDS:
+            source.ping()
+            self._heard_from_kafka()
+
+    def _connect(self) -> Source:
+        if self._source is None:
+            topics.ensure_topics(self._settings)
+        if not self._sink.is_open:
+            self._in_flight.doubt_all()
+            if self._source:
+                self._poll(self._source, set(), 0)  # stay in the group meanwhile
+            limit = topics.largest_message_bytes(self._settings, self._settings.max_message_bytes)
+            if limit < self._handler.max_message_bytes:
+                self._in_flight.keep_only(set())  # their replies may no longer fit
+            self._handler.max_message_bytes = limit
+            self._sink.open()
+        self._source = self._source or Source(self._settings)
+        return self._source
+
+    def _receive(self, source: Source, is_draining: bool) -> None:
+        wait_seconds = 0 if self._has_just_committed else _IDLE_WAIT_SECONDS
+        if self._in_flight.running() and not self._has_just_committed:
+            wait_seconds = 0
+            self._handler.job_ended.wait(_BUSY_WAIT_SECONDS)
+        self._handler.job_ended.clear()
+        self._has_just_committed = False
+        while self._poll(
+            source, set() if is_draining else self._in_flight.with_room(), wait_seconds
+        ):
+            wait_seconds = 0
+        if self._group:
+            for partition in source.assigned() - self._in_flight.trusted():
+                if (checkpoint := source.checkpoint(partition)) is None:
+                    break
+                source.seek(partition, self._in_flight.resume(partition, checkpoint))
+
+    def _poll(self, source: Source, partitions: set[int], wait_seconds: float) -> bool:
+        if source.membership() is None:
+            wait_seconds = (
+                _REBALANCE_WAIT_SECONDS  # the client drops a join that ends between polls
+            )
+        records = source.poll(partitions, self._in_flight.poll_records, wait_seconds)
+        if (group := source.membership()) != self._group:
+            self._follow(group, source.assigned())
+        self._in_flight.add(records)
+        return bool(records)
+
+    def _follow(self, group: ConsumerGroupMetadata | None, assigned: set[int]) -> None:
+        self._group = group
+        self._in_flight.doubt_all()
+        if group:
+            log.info("generation %d: %d partitions", group.generation_id, len(assigned))
+            self._in_flight.keep_only(assigned if group.member_id == self._member_id else set())
+            self._member_id = group.member_id
+
+    def _commit(self, source: Source, is_last: bool) -> None:
+        if self._group is None or source.membership() != self._group:
+            return
+        members = cache(source.members)
+        commit = self._in_flight.next_commit(
+            self._group.member_id, lambda member: member not in members(), is_last
+        )
+        can_wait = self._in_flight.running() and not (commit.is_urgent or is_last)
+        is_early = time.monotonic() < self._committed_at + _COMMIT_EVERY_SECONDS
+        if commit.checkpoints and not (can_wait and is_early):
+            self._sink.commit(commit.messages, source.offsets(commit.checkpoints), self._group)
+            self._in_flight.confirm(commit)
+            self._results += len(commit.messages)
+            self._committed_at, self._has_just_committed = time.monotonic(), True
+            self._heard_from_kafka()
+
+    def _heard_from_kafka(self) -> None:
+        self._heard_at, self._failures = time.monotonic(), 0
+        self._outage.end()
