@@ -1,5 +1,6 @@
 """The input topic, as one member of the consumer group sees it."""
 
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -15,6 +16,7 @@ from reelcap.stream.records import Record
 from reelcap.stream.transactions import Offsets
 
 POLL_INTERVAL_SECONDS = 90  # well above the longest that the loop can wait on Kafka
+_REBALANCE_WAIT_SECONDS = 2.7  # out of step with heartbeats, on which joins end
 _LOOKUP_MS = 250
 
 
@@ -40,8 +42,12 @@ class Source:
         paused = self._consumer.paused()
         self._consumer.pause(*(assigned - wanted - paused))
         self._consumer.resume(*(assigned & wanted & paused))
-        batches = self._consumer.poll(wait_seconds * 1000, max_records)
-        return [Record.of(fetched) for batch in batches.values() for fetched in batch]
+        batches = list(self._consumer.poll(wait_seconds * 1000, max_records).values())
+        # The client drops a join that ends between two polls and starts another, so leave no gap.
+        deadline = time.monotonic() + _REBALANCE_WAIT_SECONDS
+        while self.membership() is None and time.monotonic() < deadline:
+            batches += self._consumer.poll(_LOOKUP_MS, max_records).values()
+        return [Record.of(fetched) for batch in batches for fetched in batch]
 
     def membership(self) -> ConsumerGroupMetadata | None:
         """None unless the broker would fence a commit made with it once it is out of date.

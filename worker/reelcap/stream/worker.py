@@ -12,6 +12,7 @@ import uuid
 from contextlib import suppress
 from functools import cache
 
+from kafka.errors import CommitFailedError
 from kafka.structs import ConsumerGroupMetadata
 
 from reelcap.errors import ServiceDown
@@ -28,7 +29,7 @@ from reelcap.stream.transactions import Transactions
 log = logging.getLogger(__name__)
 
 _COMMIT_EVERY_SECONDS = 0.25  # while clips run; an idle worker commits at once
-_BUSY_WAIT_SECONDS, _IDLE_WAIT_SECONDS, _REBALANCE_WAIT_SECONDS = 0.1, 0.2, 1.0
+_BUSY_WAIT_SECONDS, _IDLE_WAIT_SECONDS = 0.1, 0.2
 _PING_EVERY_SECONDS = 10
 
 
@@ -74,7 +75,8 @@ class Worker:
         except ServiceDown as error:
             self._in_flight.collect()
             self._failures += 1
-            if self._failures > 1 or not self._source:  # one failed commit is a usual rebalance
+            # A single failure, or a commit that came too late, is usual in a rebalance.
+            if self._failures > 1 and not isinstance(error.__cause__, CommitFailedError):
                 self._outage.report(f"paused: {error}")
             time.sleep(backoff_seconds(self._failures, longest_seconds=2))
 
@@ -106,7 +108,7 @@ class Worker:
 
     def _receive(self, source: Source, is_draining: bool) -> None:
         wait_seconds = 0 if self._has_just_committed else _IDLE_WAIT_SECONDS
-        if self._in_flight.running() and not self._has_just_committed:
+        if self._group and self._in_flight.running() and not self._has_just_committed:
             wait_seconds = 0
             self._handler.job_ended.wait(_BUSY_WAIT_SECONDS)
         self._handler.job_ended.clear()
@@ -122,10 +124,6 @@ class Worker:
                 source.seek(partition, self._in_flight.resume(partition, checkpoint))
 
     def _poll(self, source: Source, partitions: set[int], wait_seconds: float) -> bool:
-        if source.membership() is None:
-            wait_seconds = (
-                _REBALANCE_WAIT_SECONDS  # the client drops a join that ends between polls
-            )
         records = source.poll(partitions, self._in_flight.poll_records, wait_seconds)
         if (group := source.membership()) != self._group:
             self._follow(group, source.assigned())

@@ -1,0 +1,81 @@
+# CPU:  docker compose up --scale worker=2
+# GPU:  docker compose --profile gpu up --scale triton=0 --scale worker=2
+# Workers see the folder $MEDIA (default: ./samples) as /media.
+
+x-triton: &triton
+  build: .
+  command: [serve, --host, 0.0.0.0]
+  init: true
+  shm_size: 1gb # the Python backend does not fit in Docker's 64 MB
+  restart: unless-stopped
+  volumes:
+    - models:/home/reelcap/.cache
+
+services:
+  kafka:
+    image: apache/kafka:4.3.2
+    restart: unless-stopped
+    ports:
+      - 127.0.0.1:9092:9092
+    volumes:
+      - kafka:/var/lib/kafka/data
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_LISTENERS: HOST://:9092,CONTROLLER://:9093,INSIDE://:19092
+      KAFKA_ADVERTISED_LISTENERS: HOST://localhost:9092,INSIDE://kafka:19092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: HOST:PLAINTEXT,CONTROLLER:PLAINTEXT,INSIDE:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: INSIDE
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      KAFKA_SHARE_COORDINATOR_STATE_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_SHARE_COORDINATOR_STATE_TOPIC_MIN_ISR: 1
+
+  redis:
+    image: redis:7
+    # Only cache entries expire, so only they are evicted; outside tags stay.
+    command: [redis-server, --maxmemory, 1gb, --maxmemory-policy, volatile-lru]
+    restart: unless-stopped
+    ports:
+      - 127.0.0.1:6379:6379
+    volumes:
+      - redis:/data
+
+  triton: *triton
+
+  triton-gpu:
+    <<: *triton
+    profiles: [gpu]
+    networks:
+      default:
+        aliases: [triton]
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - { driver: nvidia, count: all, capabilities: [gpu] }
+
+  worker:
+    build: .
+    command: [worker]
+    init: true
+    restart: unless-stopped
+    stop_grace_period: 30s # longer than the drain
+    depends_on: [kafka, redis]
+    volumes:
+      - ${MEDIA:-./samples}:/media:ro
+    environment:
+      REELCAP_KAFKA_BOOTSTRAP: kafka:19092
+      REELCAP_TRITON_URL: triton:8001
+      REELCAP_REDIS_URL: redis://redis:6379
+      REELCAP_MEDIA_ROOTS: /media
+
+volumes:
+  kafka:
+  models:
+  redis:

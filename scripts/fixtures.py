@@ -1,0 +1,42 @@
+"""Small clips and bundles, made on the spot for the tests and the benchmarks."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import av
+import numpy as np
+
+from reelcap.bundle import Bundle, save_bundle
+from reelcap.settings import ModelSettings
+
+
+def mosaic(seed: int, width: int = 64, height: int = 48) -> np.ndarray:
+    """Bright blocks of colour, different for each seed."""
+    blocks = np.random.default_rng(seed).integers(60, 256, (4, 4, 3), np.uint8)
+    return blocks.repeat(height // 4, 0).repeat(width // 4, 1)
+
+
+def write_clip(path: Path, pictures: Iterable[np.ndarray], fps: int = 25) -> Path:
+    with av.open(path, "w") as container:
+        stream = container.add_stream("libx264", fps, {"preset": "veryfast", "threads": "1"})
+        for picture in pictures:
+            if not stream.codec_context.is_open:
+                stream.height, stream.width = picture.shape[:2]
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture)))
+        container.mux(stream.encode())
+    return path
+
+
+def still_clip(folder: Path, seed: int) -> Path:
+    """The cheapest clip that still needs the decoder, the ConvNet and the LSTM."""
+    return write_clip(folder / f"still-{seed}.mp4", [mosaic(seed)] * 3)
+
+
+def other_bundle(folder: Path) -> Bundle:
+    """The shipped bundle with another LSTM: one that never says "a"."""
+    shipped = Bundle.load(ModelSettings().model)
+    parts = {name: dict(shipped.part(name)) for name in ("neighbours", "consensus", "lstm")}
+    word_bias = parts["lstm"]["word_bias"] = parts["lstm"]["word_bias"].copy()
+    word_bias[shipped.manifest.words.index("a")] = -1000
+    save_bundle(folder, shipped.manifest, parts)
+    return Bundle.load(folder)

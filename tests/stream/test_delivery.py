@@ -1,0 +1,177 @@
+"""The real loop on the real broker, with a scripted pipeline."""
+
+import time
+from collections import Counter
+
+import pytest
+from kafka import TopicPartition
+from kafka.admin import MemberToRemove
+from kafka.structs import OffsetAndMetadata
+
+from benchmarks.faults import run_faults
+from reelcap.errors import ServiceDown
+from reelcap.settings import WorkerSettings
+from reelcap.stream import clients
+from reelcap.stream.records import Message
+from reelcap.stream.source import Source
+from reelcap.stream.transactions import Transactions
+from scripts import services
+from scripts.deployment import Deployment, until
+from tests.conftest import needing_services
+
+
+def event(clip_id, **script):
+    return {"clip_id": str(clip_id), "uri": "scripted", "metadata": script}
+
+
+def clip_ids(deployment):
+    return [caption["clip_id"] for caption in deployment.captions()]
+
+
+def all_of(deployment, count):
+    """Sends a last event down each partition, behind which no duplicate can hide."""
+    deployment.wait_for(count)
+    for partition in range(deployment.partitions):
+        deployment.send(event("last"), partition=partition)
+    until(lambda: deployment.read() and clip_ids(deployment).count("last") >= deployment.partitions)
+    return Counter(clip_id for clip_id in clip_ids(deployment) if clip_id != "last")
+
+
+def wait_for_claim(deployment, partition=0):
+    named = TopicPartition(deployment.kafka.input_topic, partition)
+    with clients.admin(deployment.kafka) as admin:
+        group = deployment.kafka.group_id
+        until(lambda: named in admin.list_group_offsets(group)[group])
+
+
+def test_a_clip_slower_than_the_poll_interval_delays_only_its_own_partition(deploy, tmp_path):
+    deployment, gate = deploy(), tmp_path / "gate"
+    replica = deployment.start_rigged("scripted", poll_interval=4)
+    deployment.send(event("slow", until_file=str(gate)), partition=0, key=b"k")
+    deployment.send(*map(event, range(100)), partition=0, key=b"k")
+    deployment.send(*(event("other") for _ in range(100)), partition=1)
+    deployment.wait_for(100)
+    time.sleep(6)
+    assert deployment.read() == 100
+    gate.touch()
+    deployment.wait_for(201)
+    assert clip_ids(deployment)[100:] == ["slow", *map(str, range(100))]
+    assert replica.said().count("generation") == 1
+
+
+def test_a_frozen_replica_that_wakes_is_fenced(deploy, tmp_path):
+    deployment, gate = deploy(), tmp_path / "gate"
+    frozen = deployment.start_rigged("scripted")
+    deployment.send(*(event(n, until_file=str(gate)) for n in range(10)))
+    wait_for_claim(deployment)
+    time.sleep(0.5)
+    frozen.suspend()
+    gate.touch()
+    heir = deployment.start_rigged("scripted")
+    deployment.wait_for(10)
+    frozen.resume()
+    deployment.wait_for_group(2)
+    assert all_of(deployment, 10) == Counter(map(str, range(10)))
+    assert {caption["caption"] for caption in deployment.captions()[:10]} == {f"by {heir.pid}"}
+
+
+def test_a_new_replica_takes_only_its_share_and_the_rest_keeps_running(deploy, tmp_path):
+    deployment, gate = deploy(), tmp_path / "gate"
+    first = deployment.start_rigged("scripted")
+    for partition in range(2):
+        deployment.send(event(partition, until_file=str(gate)), partition=partition)
+        wait_for_claim(deployment, partition)
+    second = deployment.start_rigged("scripted")
+    deployment.wait_for_group(2)
+    gate.touch()
+    assert all_of(deployment, 2) == {"0": 1, "1": 1}
+    authors = {c["caption"] for c in deployment.captions() if c["clip_id"] != "last"}
+    assert authors == {f"by {first.pid}", f"by {second.pid}"}
+    assert ": 0 partitions" not in first.said()
+    assert second.said().count("generation") <= 5
+
+
+def test_a_lost_commit_reply_gives_no_duplicate(deploy):
+    deployment = deploy()
+    deployment.start_rigged("lost-replies", partition_window=8)
+    deployment.send(*map(event, range(50)))
+    assert all_of(deployment, 50) == Counter(map(str, range(50)))
+
+
+def test_sigterm_finishes_what_it_can_by_the_deadline_and_leaves_the_rest(deploy, tmp_path):
+    deployment, gates = deploy(partitions=1), [tmp_path / "soon", tmp_path / "late"]
+    deployment.send(*(event(gate.name, until_file=str(gate)) for gate in gates))
+    replica = deployment.start_rigged("scripted", drain_seconds=2)
+    wait_for_claim(deployment)
+    time.sleep(1)
+    replica.terminate()
+    until(lambda: "draining 2" in replica.said())
+    gates[0].touch()
+    assert replica.wait() == 0
+    assert "committing 1 results" in replica.said()
+    gates[1].touch()
+    deployment.start_rigged("scripted")
+    assert all_of(deployment, 2) == {"soon": 1, "late": 1}
+
+
+def test_a_clip_that_kills_workers_becomes_a_dead_letter_and_no_other_does(deploy):
+    deployment = deploy(session_timeout_seconds=2)
+    deployment.send(event("before", seconds=0.3), event("poison", kill=True), partition=0)
+    deployment.send(*(event(n, seconds=0.1) for n in range(8)))
+    replica = deployment.start_rigged("scripted")
+    while deployment.read() < 10:
+        if replica.poll() is not None:
+            assert len(deployment.replicas) <= 6
+            replica = deployment.start_rigged("scripted")
+    (letter,) = deployment.dead_letters()
+    assert (letter["clip_id"], letter["error"]["code"]) == ("poison", "crash_loop")
+    assert letter["attempts"] == 3
+
+
+def test_an_evicted_member_cannot_commit_and_its_offsets_do_not_ride_along(deploy):
+    deployment = deploy()
+    settings = WorkerSettings(**deployment.kafka.model_dump(), session_timeout_seconds=3)
+    source, sink = Source(settings), Transactions(settings, settings.group_id)
+    stale = until(lambda: source.poll(set(), 1, 1) or source.membership())
+    with clients.admin(settings) as admin:
+        admin.remove_group_members(settings.group_id, [MemberToRemove(stale.member_id)])
+    until(lambda: source.membership() is None)  # seen by the heartbeat, with no poll
+
+    def commit(partition, group):
+        sink.open()
+        offsets = {TopicPartition(settings.input_topic, partition): OffsetAndMetadata(5)}
+        sink.commit([Message(settings.output_topic, b"k", b"%d" % partition)], offsets, group)
+
+    with pytest.raises(ServiceDown):
+        commit(0, stale)
+    commit(1, until(lambda: source.poll(set(), 1, 1) or source.membership()))
+    assert [until(lambda p=p: source.checkpoint(p)).offset for p in range(2)] == [None, 5]
+    deployment.wait_for(1)
+    assert deployment.captions() == [1]
+    sink.close(), source.close()
+
+
+def test_a_worker_waits_for_kafka_at_the_start_and_midway(tmp_path):
+    with needing_services():
+        kafka = services.kafka(tmp_path)
+    with kafka, Deployment(tmp_path, {"REELCAP_KAFKA_BOOTSTRAP": kafka.address}, 2) as deployment:
+        deployment.send(*(event(n, seconds=0.3) for n in range(30)))
+        kafka.stop()
+        replica = deployment.start_rigged("serial", session_timeout_seconds=3)
+        until(lambda: "paused: Kafka" in replica.said())
+        kafka.start()
+        deployment.wait_for(1)
+        kafka.stop(kill=True)
+        until(lambda: replica.said().count("paused: Kafka") == 2)
+        kafka.start()
+        assert all_of(deployment, 30) == Counter(map(str, range(30)))
+        assert replica.said().count("Kafka is back") == replica.said().count("paused") == 2
+
+
+def test_a_short_fault_run_gives_exactly_one_result_per_event(tmp_path):
+    faults = "kill_replica restart_triton freeze_replica upgrade restart_kafka scale restart_redis"
+    with needing_services():
+        figures = run_faults(tmp_path, events=480, faults=[*faults.split(), "roll_back"], seed=1)
+    assert not any(figures["wrong"].values()), figures
+    assert len(figures["captions_by_model"]) == 2
+    assert figures["faults_with_work_in_flight"] >= 6

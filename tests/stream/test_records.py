@@ -1,0 +1,60 @@
+import json
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reelcap.errors import BadClip, ErrorCode
+from reelcap.messages import CaptionEvent, ClipEvent, ClipFailure
+from reelcap.settings import KafkaSettings
+from reelcap.stream.records import Record, Replies, failure_of
+from scripts.services import ROOT
+
+REPLIES = Replies(KafkaSettings(), max_bytes=1000)
+BAD = BadClip(ErrorCode.INVALID_EVENT, "bad")
+texts = st.text(max_size=5) | st.just("long" * 300)
+values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | texts,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(texts, inner, max_size=3),
+    max_leaves=5,
+)
+events = st.dictionaries(st.sampled_from([*ClipEvent.model_fields]), values).map(json.dumps)
+
+
+def record(key=None, value=None, headers=()):
+    return Record("in", key, value, headers, partition=3, offset=7)
+
+
+@given(st.none() | texts.map(str.encode), st.none() | st.binary() | events.map(str.encode), texts)
+def test_any_record_has_one_dead_letter_that_fits_and_says_where_it_came_from(key, value, trace):
+    source = record(key, value, [("traceparent", trace.encode())])
+    (message,) = REPLIES.to(source, failure_of(source, BAD))
+    assert message.size_bytes <= REPLIES.max_bytes
+    assert ClipFailure.model_validate_json(message.value).source.offset == 7
+
+
+@given(st.binary() | events.map(str.encode))
+def test_any_payload_is_an_event_or_a_bad_clip(payload):
+    try:
+        assert ClipEvent.parse(payload).clip_id == json.loads(payload)["clip_id"]
+    except BadClip as error:
+        code = error.code
+        assert code == "invalid_event"
+
+
+@pytest.mark.parametrize(("key", "is_deletion"), [(b"cat", True), (None, False)])
+def test_only_a_keyed_tombstone_is_a_deletion(key, is_deletion):
+    assert record(key).is_deletion == is_deletion
+
+
+def test_the_event_id_follows_the_input_record_and_the_key_falls_back_to_the_clip_id():
+    example = (ROOT / "schemas/examples/caption_event.json").read_text()
+    caption, replies = CaptionEvent.model_validate_json(example), replace(REPLIES, max_bytes=10**6)
+    first, again, other = (
+        replies.to(source, caption)[0]
+        for source in (record(), record(), replace(record(), offset=8))
+    )
+    assert first == again
+    assert json.loads(first.value)["event_id"] != json.loads(other.value)["event_id"]
+    assert first.key == b"cat"

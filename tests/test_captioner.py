@@ -1,0 +1,151 @@
+import itertools
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pytest
+
+from reelcap import BadClip, Captioner, CaptionEvent, ClipEvent, ClipFailure
+from reelcap.settings import PipelineSettings
+from reelcap.wording import read_blocked_phrases, without_gender
+from scripts.deployment import until
+from scripts.services import REELCAP, is_running
+from tests.conftest import CAT, SAMPLES
+
+
+def reelcap(*arguments, **options):
+    return subprocess.run(
+        [REELCAP, *map(str, arguments)], capture_output=True, text=True, **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("cat", {"cat", "cats"}), ("coffee", {"coffee", "cup"}), ("rocket", {"rocket", "space"})],
+)
+def test_the_samples_are_recognised(captioner, name, words):
+    result = captioner.caption(SAMPLES / f"{name}.mp4")
+    assert words & {*result.caption.split(), *(tag.tag for tag in result.tags)}
+    assert result.alternatives[0].caption == result.segments[0].caption == result.caption
+    assert result.video.model_dump() == {
+        "duration_seconds": 3,
+        "width": 384,
+        "height": 256,
+        "frames_sampled": 8,
+    }
+
+
+def test_one_bad_clip_raises_but_among_many_it_takes_its_place(captioner):
+    with pytest.raises(BadClip, match=r"absent\.mp4: cannot open"):
+        captioner.caption("absent.mp4")
+    results = captioner.caption_many([CAT, "absent.mp4", CAT])
+    assert list(map(type, results)) == [CaptionEvent, ClipFailure, CaptionEvent]
+
+
+def test_an_endless_supply_of_clips_is_taken_as_needed(captioner):
+    assert len(list(itertools.islice(captioner.caption_many(itertools.repeat(CAT)), 30))) == 30
+
+
+def test_chosen_frames_stay_close_to_all_of_them(captioner):
+    event = ClipEvent(clip_id="cat", uri=str(CAT), include_embedding=True)
+    with Captioner(every_sample=True) as thorough:
+        cosine = np.dot(thorough.caption(event).embedding, captioner.caption(event).embedding)
+    assert 0.98 < cosine < 0.99999
+
+
+def test_segments_cover_a_long_video_and_the_main_one_gives_the_caption(captioner, ffmpeg):
+    slowed = "[0]setpts=10*PTS[a];[1]setpts=21*PTS[b];[a][b]concat,fps=1"
+    video = ffmpeg(f"-i {CAT} -filter_complex {slowed}", "long.mp4", SAMPLES / "coffee.mp4")
+    result = captioner.caption(video)
+    starts, ends = zip(*((s.start_seconds, s.end_seconds) for s in result.segments), strict=True)
+    assert (*starts, result.video.duration_seconds) == (0, *ends)
+    assert "cat" in result.caption
+    assert "cat" not in result.segments[0].caption
+
+
+@pytest.mark.parametrize(
+    ("gendered", "neutral"),
+    [
+        ("a man and a woman are talking", "two people are talking"),
+        ("a little girl shows a man's dog", "a little child shows a person's dog"),
+        (
+            "a female singer and a boy with his manual",
+            "a singer and a young person with their manual",
+        ),
+    ],
+)
+def test_gendered_words_can_be_replaced(gendered, neutral):
+    assert without_gender(gendered) == neutral
+
+
+def test_the_shipped_list_blocks_each_kind_of_harm():
+    blocked = read_blocked_phrases(PipelineSettings().blocked_words)
+    assert {("sex",), ("asian",), ("black", "man"), ("obama",)} <= blocked
+    assert not {("black",), ("man",)} & blocked
+
+
+def test_a_script_needs_no_main_guard_and_leaves_no_process_when_killed(tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        f"import reelcap\nc = reelcap.Captioner()\nprint(c.caption({str(CAT)!r}).caption)\ninput()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with psutil.Popen([sys.executable, "-u", script], **pipes) as process:
+        assert b"cat" in process.stdout.readline()
+        (decoder,) = process.children()
+        process.kill()
+    until(lambda: not is_running(decoder))
+
+
+def test_the_command_gives_a_line_per_input_in_order_and_goes_on_past_bad_ones(tmp_path):
+    (tmp_path / "sub").mkdir()
+    for name in ["sub/b.v2.mp4", os.fsdecode(b"z\xe9.mp4"), ".hidden.mp4"]:
+        if sys.platform == "linux" or name.isascii():
+            shutil.copy(CAT, tmp_path / name)
+    (tmp_path / "a.mp4").write_text("broken")
+    (tmp_path / "notes.txt").write_text("skipped")
+    done = reelcap("caption", "--json", CAT, tmp_path, "--gender-neutral")
+    lines = [json.loads(line) for line in done.stdout.splitlines()]
+    assert [line["clip_id"] for line in lines[:3]] == ["cat", "a", "b.v2"]
+    assert ["error" in line for line in lines] == [False, True, False, False][: len(lines)]
+    assert not {"man", "woman"} & {
+        w for a in lines[0]["alternatives"] for w in a["caption"].split()
+    }
+    assert done.returncode == 1
+    assert "a.mp4: not_a_video" in done.stderr
+
+
+def test_readable_output_cannot_steer_the_terminal(tmp_path):
+    done = reelcap("caption", shutil.copy(CAT, tmp_path / "\x1b[2Jcat\n.mp4"))
+    assert done.returncode == 0
+    assert done.stdout.startswith("\\x1b[2Jcat\\n: ")
+    assert "\n  tags: " in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["caption", CAT, "--frame-stride", "0"], "frame_stride"),
+        (["caption", CAT, "--model", SAMPLES], "not a whole model bundle"),
+        (["caption", CAT, "--start-seconds", "2", "--end-seconds", "1"], "end_seconds"),
+        (["worker", "--triton-url", "http://triton"], "triton_url"),
+        (["worker", "--redis-url", "secret@redis"], "REELCAP_REDIS_URL"),
+        (["tail", "--kafka-password", "secret"], "kafka_sasl_mechanism"),
+        (["evaluate", SAMPLES], "captions.csv"),
+    ],
+)
+def test_wrong_usage_is_one_line_that_names_the_cause(arguments, cause):
+    done = reelcap(*arguments)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert cause in done.stderr
+    assert "secret" not in done.stderr
+
+
+def test_help_imports_nothing_heavy():
+    done = reelcap("--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "caption" in done.stdout
+    assert "argparse" in done.stderr
+    assert not any(name in done.stderr for name in ("numpy", "pydantic", "kafka"))

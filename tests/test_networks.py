@@ -1,0 +1,121 @@
+import itertools
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from reelcap.arrays import unit
+from reelcap.bundle import FRAME_SIDE, LSTM_UNITS
+from reelcap.inference import torch_runtime
+from reelcap.inference.beam_search import BEAMS, beam_search
+from reelcap.inference.local import LocalInference
+from reelcap.models import clip
+from reelcap.models.lstm import SentenceModel
+from reelcap.settings import DeviceSettings
+from reelcap.words import END, PAD, Vocabulary, phrase_key
+from scripts.fixtures import mosaic
+
+NOTHING_BARRED = np.zeros(0, np.uint64)
+FRAMES = np.stack([mosaic(seed, FRAME_SIDE, FRAME_SIDE) for seed in range(2)])
+
+
+@pytest.fixture(scope="module")
+def inference(bundle):
+    return LocalInference(bundle, DeviceSettings(precision="f32"))
+
+
+@pytest.fixture(scope="module")
+def contexts(bundle):
+    return np.random.default_rng(0).normal(0, 0.2, (5, bundle.context_width)).astype(np.float32)
+
+
+def test_the_encoder_at_clips_own_size_is_clip(monkeypatch):
+    monkeypatch.setattr(clip, "FRAME_SIDE", 224)
+    encoder, frames = clip.FrameEncoder(), torch.tensor(mosaic(0, 224, 224)[None])
+    pixels = (frames.permute(0, 3, 1, 2) - encoder.mean) / encoder.std
+    assert torch.allclose(encoder(frames), clip.load_clip().encode_image(pixels), atol=1e-4)
+
+
+def test_text_without_padding_is_embedded_as_clip_does():
+    encoder, sentences = clip.TextEncoder(), ["a cat", "a man is cooking a big fish"]
+    expected = encoder._clip.encode_text(encoder._tokenize(sentences), normalize=True)
+    assert np.allclose(encoder.embed(sentences), expected, atol=1e-5)
+
+
+def test_torch_and_openvino_agree(bundle, inference, contexts):
+    in_torch = torch_runtime.FrameEncoder("cpu", DeviceSettings(precision="f32"))(FRAMES)
+    assert np.allclose(unit(in_torch), unit(inference.encode_frames(FRAMES)), atol=1e-4)
+    beams = beam_search(torch_runtime.load_beam_step(bundle, "cpu"), contexts, NOTHING_BARRED)
+    assert np.array_equal(beams.words, inference.write_sentences(contexts, NOTHING_BARRED).words)
+
+
+def test_a_beams_score_is_what_the_trained_lstm_gives_its_sentence(bundle, inference, contexts):
+    beams = inference.write_sentences(contexts[:1], NOTHING_BARRED)
+    model = SentenceModel.from_arrays(bundle.part("lstm"))
+    assert len({tuple(words) for words in beams.words[0]}) == BEAMS
+    for padded, score in zip(beams.words[0], beams.log_probabilities[0], strict=True):
+        words = [END, *padded[padded != PAD].tolist(), END]
+        states = model(torch.tensor(contexts[:1]), torch.tensor([words[:-1]]))
+        chances = model.logits(states[0]).log_softmax(1)[range(len(words) - 1), words[1:]]
+        assert chances.sum().item() == pytest.approx(score, abs=1e-3)
+
+
+def test_sentences_do_not_depend_on_the_batch(inference, contexts):
+    alone = [inference.write_sentences(row[None], NOTHING_BARRED).words[0] for row in contexts]
+    assert np.array_equal(inference.write_sentences(contexts, NOTHING_BARRED).words, alone)
+
+
+def test_a_barred_phrase_is_never_written_but_its_words_are(bundle, inference, contexts):
+    vocabulary = Vocabulary(bundle.manifest.words)
+
+    def text(barred):
+        beams = inference.write_sentences(contexts, np.array(barred, np.uint64))
+        return " | ".join(map(vocabulary.sentence, np.concatenate(beams.words)))
+
+    assert " a man " in text([])
+    without = text([phrase_key(vocabulary.ids(["a", "man"]))])
+    assert " a man " not in without
+    assert " a " in without
+
+
+def test_the_search_finds_the_likeliest_sentences_of_a_small_language():
+    words = np.array([END, 3, 4, 5])
+    table = np.log(np.random.default_rng(1).dirichlet([4, 2, 2, 2], 6)).astype(np.float32)
+
+    def step(contexts, previous, state):
+        shape = (*previous.shape, len(words))
+        return (
+            table[previous],
+            np.broadcast_to(words, shape),
+            np.zeros((*shape[:2], 2 * LSTM_UNITS)),
+        )
+
+    def score(sentence):
+        pairs = itertools.pairwise([END, *sentence, END])
+        return sum(table[before, list(words).index(word)] for before, word in pairs)
+
+    def repeats(sentence):
+        triples = list(zip(sentence, sentence[1:], sentence[2:], strict=False))
+        return len(set(triples)) < len(triples)
+
+    sentences = [s for n in range(1, 7) for s in itertools.product([3, 4, 5], repeat=n)]
+    best = sorted(map(score, itertools.filterfalse(repeats, sentences)), reverse=True)[:BEAMS]
+    found = beam_search(step, np.zeros((1, 1)), NOTHING_BARRED)
+    assert found.log_probabilities[0] == pytest.approx(best, abs=1e-4)
+
+
+def test_processes_that_start_together_export_once_and_load_no_torch(bundle, tmp_path):
+    script = (
+        "import sys, logging; logging.basicConfig(level='INFO')\n"
+        "from reelcap import bundle, settings\n"
+        "from reelcap.inference.openvino_runtime import load_beam_step\n"
+        f"load_beam_step(bundle.Bundle.load(settings.ModelSettings().model), "
+        f"settings.RuntimeSettings(cache_dir={str(tmp_path)!r}))\n"
+        "assert 'torch' not in sys.modules and sys.modules['openvino_telemetry'] is None"
+    )
+    runs = [subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE) for _ in "ab"]
+    said = b"".join(run.communicate()[1] for run in runs)
+    assert [run.returncode for run in runs] == [0, 0], said
+    assert said.count(b"preparing") == 1

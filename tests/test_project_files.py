@@ -1,0 +1,63 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import jsonschema
+import pytest
+import yaml
+
+from reelcap import cli
+from reelcap.settings import WorkerSettings
+from scripts.generate import SCHEMAS, generated
+from scripts.services import ROOT
+from tests.conftest import CAT, lacking
+
+
+def test_generated_files_have_not_drifted():
+    stale = [path.name for path, text in generated().items() if path.read_text() != text]
+    assert not stale, "run `make generate`"
+
+
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_each_example_fits_its_schema_and_its_message(name):
+    example = (ROOT / "schemas" / "examples" / f"{name}.json").read_text()
+    jsonschema.validate(
+        json.loads(example), json.loads((ROOT / f"schemas/{name}.json").read_text())
+    )
+    assert SCHEMAS[name].model_validate_json(example).clip_id == "cat"
+
+
+def test_the_compose_file_is_valid():
+    if not shutil.which("docker-compose"):
+        lacking("docker-compose is not installed")
+    subprocess.run(["docker-compose", "--profile", "gpu", "config", "-q"], cwd=ROOT, check=True)
+
+
+def test_the_commands_and_settings_in_the_compose_file_are_understood(monkeypatch):
+    ours = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+    for name in ("triton", "triton-gpu", "worker"):
+        command = ours[name]["command"]
+        assert cli._parser(command[0]).parse_args(command).command == command[0]
+    variables = ours["worker"]["environment"]
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert {f"REELCAP_{name.upper()}" for name in WorkerSettings().model_fields_set} == {*variables}
+
+
+def test_a_wheel_built_from_what_docker_copies_captions_outside_the_checkout(tmp_path):
+    context = tmp_path / "context"
+    context.mkdir()
+    for name in (ROOT / ".dockerignore").read_text().replace("!", "").split()[1:]:
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, context / name)
+    uv = shutil.which("uv", path=os.path.dirname(sys.executable)) or lacking("uv is not installed")
+    subprocess.run([uv, "build", "-q", "--wheel", "-o", tmp_path], cwd=context, check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    assert (tmp_path / "site/reelcap/model_repo/captioner/1/model.py").exists()
+    script = f"import reelcap as r; print(r.__file__, r.Captioner().caption('{CAT}').caption)"
+    said = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path / "site", text=True)
+    assert said.startswith(str(tmp_path))
+    assert " cat" in said

@@ -1,0 +1,91 @@
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import trustme
+from tritonclient.utils import InferenceServerException
+
+from reelcap.bundle import FRAME_SIDE
+from reelcap.errors import BadClip, ServiceCrashed, ServiceDown
+from reelcap.inference.local import LocalInference
+from reelcap.inference.triton_client import TritonInference
+from reelcap.settings import DeviceSettings, WorkerSettings
+from scripts import services
+from scripts.deployment import until
+from scripts.fixtures import mosaic
+from tests.conftest import needing_services
+
+FRAMES = np.stack([mosaic(seed, FRAME_SIDE, FRAME_SIDE) for seed in range(3)])
+NOTHING_BARRED = np.zeros(0, np.uint64)
+
+
+def connect(bundle, *addresses, **settings):
+    return TritonInference(bundle, WorkerSettings(triton_url=addresses, **settings))
+
+
+def answers(inference):
+    try:
+        return inference.encode_frames(FRAMES[:1]).any()
+    except ServiceDown:
+        return False
+
+
+def test_requests_are_batched_and_a_bad_one_spares_the_others(triton, bundle):
+    remote, local = connect(bundle, triton.address), LocalInference(bundle, DeviceSettings())
+    assert np.array_equal(remote.encode_frames(FRAMES), local.encode_frames(FRAMES))
+    contexts = np.random.default_rng(0).normal(0, 0.2, (12, 1, bundle.context_width))
+    contexts = contexts.astype(np.float32)
+    contexts[5, 0, 0] = np.nan
+    (server,) = remote._servers
+    before = server._client.get_inference_statistics("captioner").model_stats[0]
+    with ThreadPoolExecutor(len(contexts)) as threads:
+        replies = [threads.submit(server.write_sentences, row, NOTHING_BARRED) for row in contexts]
+    after = server._client.get_inference_statistics("captioner").model_stats[0]
+    assert after.execution_count - before.execution_count < len(contexts) - 1
+    with pytest.raises(InferenceServerException, match="finite"):
+        replies.pop(5).result()
+    for reply, row in zip(replies, np.delete(contexts, 5, 0), strict=True):
+        assert np.array_equal(
+            reply.result().words, local.write_sentences(row, NOTHING_BARRED).words
+        )
+    with pytest.raises(BadClip, match="though it answers other input"):
+        remote.write_sentences(contexts[5], NOTHING_BARRED)
+
+
+def test_one_server_down_among_several_is_passed_over(triton, bundle):
+    (closed_port,) = services.free_ports(1)
+    inference = connect(bundle, f"127.0.0.1:{closed_port}", triton.address)
+    assert all(answers(inference) for _ in range(3))
+    with pytest.raises(ServiceDown, match=str(closed_port)):
+        connect(bundle, f"127.0.0.1:{closed_port}").precision()
+
+
+def test_serve_speaks_tls_restarts_a_dead_model_and_leaves_nothing(bundle, tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(ca_file := tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+        pem := tmp_path / "server.pem"
+    )
+    with (
+        needing_services(),
+        services.triton(tmp_path, "--tls-cert", pem, "--tls-key", pem) as serve,
+    ):
+        inference = connect(bundle, serve.address, triton_ca_file=ca_file)
+        assert answers(inference)
+        assert not answers(connect(bundle, serve.address))
+        assert not answers(connect(bundle, serve.address, triton_tls=True))
+
+        until(lambda: "Triton is ready" in serve.log.read_text())
+        first = serve.process.children(recursive=True)
+        first[-1].kill()
+        until(lambda: not any(map(services.is_running, first)))
+        with pytest.raises(ServiceCrashed):
+            inference.encode_frames(FRAMES)
+        until(lambda: answers(inference))
+
+        second = serve.process.children(recursive=True)
+        assert list(Path("/dev/shm").glob(f"*_{serve.port}_*"))
+        serve.process.kill()
+        until(lambda: not any(map(services.is_running, second)), seconds=30)
+        assert not list(Path("/dev/shm").glob(f"*_{serve.port}_*"))
