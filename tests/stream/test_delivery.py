@@ -1,11 +1,12 @@
 """The real loop on the real broker, with a scripted pipeline."""
 
+import threading
 import time
 from collections import Counter
 
 import pytest
 from kafka import TopicPartition
-from kafka.admin import MemberToRemove
+from kafka.admin import ConfigResource, MemberToRemove
 from kafka.structs import OffsetAndMetadata
 
 from benchmarks.faults import run_faults
@@ -91,6 +92,36 @@ def test_a_new_replica_takes_only_its_share_and_the_rest_keeps_running(deploy, t
     assert second.said().count("generation") <= 5
 
 
+def test_a_header_name_that_is_not_utf8_and_a_compacted_dead_topic_stop_nothing(deploy):
+    class Latin1(str):
+        def encode(self, *_):
+            return super().encode("latin-1")
+
+    deployment = deploy(partitions=1)
+    with clients.admin(deployment.kafka) as admin:
+        compacted = {"cleanup.policy": "compact"}
+        admin.alter_configs([ConfigResource("topic", deployment.kafka.dead_topic, compacted)])
+    deployment.send(event("odd"), headers=[(Latin1("é"), b"")])
+    deployment.send(b"no JSON, and no key")
+    deployment.start_rigged("scripted")
+    assert all_of(deployment, 2) == {"odd": 1}
+    assert len(deployment.dead_letters()) == 1
+
+
+def test_an_input_topic_that_is_made_again_is_read_from_its_start(deploy):
+    deployment = deploy(partitions=1)
+    deployment.start_rigged("scripted")
+    deployment.send(*map(event, range(5)))
+    deployment.wait_for(5)
+    with clients.admin(deployment.kafka) as admin:
+        admin.delete_topics([topic := deployment.kafka.input_topic])
+        until(lambda: topic not in admin.list_topics())
+        admin.create_topics({topic: {"num_partitions": 1}}, wait_for_metadata=True)
+    assert deployment.run("submit", "--unchecked", "new").returncode == 0
+    deployment.wait_for(6)
+    assert clip_ids(deployment)[-1] == "new"
+
+
 def test_a_lost_commit_reply_gives_no_duplicate(deploy):
     deployment = deploy()
     deployment.start_rigged("lost-replies", partition_window=8)
@@ -162,10 +193,27 @@ def test_a_worker_waits_for_kafka_at_the_start_and_midway(tmp_path):
         kafka.start()
         deployment.wait_for(1)
         kafka.stop(kill=True)
-        until(lambda: replica.said().count("paused: Kafka") == 2)
+        until(lambda: "paused: Kafka" in replica.said().partition("Kafka is back")[2])
         kafka.start()
         assert all_of(deployment, 30) == Counter(map(str, range(30)))
-        assert replica.said().count("Kafka is back") == replica.said().count("paused") == 2
+        assert replica.said().count("Kafka is back") == 2
+        assert replica.said().count("paused") <= 4  # once per cause
+
+
+def test_a_commit_that_gets_no_answer_leaves_no_thread(tmp_path, monkeypatch):
+    with needing_services():
+        kafka = services.kafka(tmp_path)
+    with kafka, Deployment(tmp_path, {"REELCAP_KAFKA_BOOTSTRAP": kafka.address}, 1) as deployment:
+        threads, sink = set(threading.enumerate()), Transactions(deployment.kafka, "leaky")
+        offsets = {TopicPartition(deployment.kafka.input_topic, 0): OffsetAndMetadata(0)}
+        commit = ([Message(deployment.kafka.output_topic, b"k", b"1")], offsets, "group")
+        sink.open()
+        sink.commit(*commit)
+        kafka.stop(kill=True)
+        monkeypatch.setattr(clients, "TIMEOUT_MS", 1000)
+        with pytest.raises(ServiceDown):
+            sink.commit(*commit)
+        until(lambda: set(threading.enumerate()) <= threads, seconds=20)
 
 
 def test_a_short_fault_run_gives_exactly_one_result_per_event(tmp_path):

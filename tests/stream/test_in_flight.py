@@ -81,7 +81,7 @@ class Replica:
         self.fetch()
         self.broker.apply(commit := self.prepare(**options))
         self.in_flight.confirm(commit)
-        self.now += 10
+        self.now += 30
 
     def work_off(self):
         for _ in range(400):

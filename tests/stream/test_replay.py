@@ -18,15 +18,17 @@ def test_each_letter_is_resent_once_whatever_the_filter_unless_deleted(deploy, t
         "forbidden": {"uri": "/outside.mp4"},
         "absent": absent,
         "deleted": absent,
+        "deleted just now": absent,
         "huge": absent | {"metadata": "m" * 800_000},
     }
     for name, fields in events.items():
         deployment.send({"clip_id": name, **fields}, partition=0, headers=[("b3", b"trace")])
     replica = deployment.start()
-    deployment.wait_for(4)
+    deployment.wait_for(5)
     deployment.send(None, key=b"deleted")
-    deployment.wait_for(6)
+    deployment.wait_for(7)
     replica.end()
+    deployment.send(None, key=b"deleted just now")
     originals = {record.value for record in sent(deployment)}
 
     def replay(*options):

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import random
 import shutil
 import subprocess
 import time
@@ -117,6 +118,36 @@ def test_a_thousand_bad_clips_do_not_pause_but_an_unmounted_root_does(deploy, tm
     deployment.wait_for(1001)
     assert len(deployment.captions()) == 1
     assert replica.said().count("cannot read the media root") == 1
+
+
+def test_every_mutated_file_and_event_gets_its_one_result(deploy, ffmpeg, tmp_path):
+    draw, count = random.Random(4), int(os.environ.get("MUTATIONS", "150"))
+
+    def mutated(original):
+        data = bytearray(original)
+        for _ in range(draw.choice([1, 3, 20])):
+            # Mostly in the headers at either end, where a change does most.
+            at = draw.choice([1, -1]) * draw.randrange(min(len(data), draw.choice([300, 10**9])))
+            data[at : at + draw.choice([1, 1, 1, 50]) or None] = draw.randbytes(
+                draw.choice([0, 1, 1, 1])
+            )
+            data = data or bytearray(b"x")
+        return bytes(data)
+
+    suffixes = ["mp4", "mkv", "ts", "avi", "webm", "gif", "flv", "h264"]
+    clips = [ffmpeg("-frames:v 12 -vf scale=64:48", f"small.{suffix}") for suffix in suffixes]
+    deployment = deploy(real=True, source_retry_seconds=1)
+    for index in range(count):
+        (path := tmp_path / f"mutant-{index}").write_bytes(mutated(draw.choice(clips).read_bytes()))
+        event = cat(str(index), uri=str(path), start_seconds=draw.choice([0, 0.1]), tags=["cat"])
+        deployment.send(event, mutated(json.dumps(event).encode()))
+    replica = deployment.start()
+    deployment.wait_for(2 * count, seconds=90 + count)
+    assert (len(deployment.records), replica.poll()) == (2 * count, None)
+    assert len(deployment.captions()) > count / 10
+    codes = {letter["error"]["code"] for letter in deployment.dead_letters()}
+    assert not codes & {"decoder_crashed", "decoder_timeout", "crash_loop"}
+    assert "Traceback" not in replica.said()
 
 
 def test_a_tombstone_clears_outside_tags_and_is_passed_on(deploy, redis):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reelcap.bundle import MANIFEST_FILE, Bundle
-from reelcap.errors import DeploymentFault, ReelcapError, ServiceDown
+from reelcap.errors import DeploymentFault, ReelcapError
 from reelcap.inference.beam_search import Step
 from reelcap.inference.local import load_beam_step
 from reelcap.jobs import Job
@@ -37,7 +37,7 @@ class BundleShelf:
         if self._settings.model_store and is_stale:
             if self._scan is None or self._scan.outcome.done():
                 self._scan = Job(lambda _: self._add_stored())
-            raise ServiceDown(f"it is looking for the bundle {version} in its model store")
+            raise DeploymentFault(f"it is looking for the bundle {version} in its model store")
         raise DeploymentFault(
             f"it does not serve the bundle {version}; give it that as REELCAP_MODEL, "
             f"or put it in its REELCAP_MODEL_STORE{self._problems}"

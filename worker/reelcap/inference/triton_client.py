@@ -25,6 +25,8 @@ _CHANNEL_OPTIONS = [
     ("grpc.initial_reconnect_backoff_ms", 200),
     ("grpc.max_reconnect_backoff_ms", 1000),
 ]
+_WRONG_MODEL = "StatusCode.NOT_FOUND"
+_NEVER_BEGUN = ("Failed to connect", "Server exiting", "Server is stopping")
 _GONE = {"StatusCode.UNAVAILABLE", "StatusCode.DEADLINE_EXCEEDED", "StatusCode.CANCELLED"}
 
 
@@ -110,9 +112,11 @@ class TritonInference:
             try:
                 return request(server)
             except InferenceServerException as error:
-                refusal, is_gone = server.explain(error), error.status() in _GONE
-            server.fault = refusal
-            if not is_gone:
+                server.fault = refusal = server.explain(error)
+                status = error.status()
+            if status == _WRONG_MODEL or any(words in str(refusal) for words in _NEVER_BEGUN):
+                raise refusal
+            if status not in _GONE:
                 server.recheck(wait=True)
             if fault := server.fault:
                 # Not sent on to another server at once: if it is the cause, it would kill them all.

@@ -11,7 +11,7 @@ import numpy as np
 import triton_python_backend_utils as triton
 
 from reelcap.bundle import FEATURE_VERSION, FRAME_SIDE
-from reelcap.errors import DeploymentFault, ServiceDown
+from reelcap.errors import DeploymentFault
 from reelcap.inference.beam_search import beam_search
 from reelcap.inference.local import load_frame_encoder
 from reelcap.inference.shelf import BundleShelf
@@ -42,8 +42,6 @@ class _BatchingModel:
                 replies[slot] = _refusal(error, triton.TritonError.INVALID_ARG)
             except DeploymentFault as error:
                 replies[slot] = _refusal(error, triton.TritonError.NOT_FOUND)
-            except ServiceDown as error:
-                replies[slot] = _refusal(error, triton.TritonError.UNAVAILABLE)
         for kind, batch in batches.items():
             replies.update(zip(batch, self._answer(kind, list(batch.values())), strict=True))
         return [replies[slot] for slot in range(len(requests))]

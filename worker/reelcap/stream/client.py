@@ -9,7 +9,8 @@ from reelcap.stream import clients
 from reelcap.stream.reading import bounds, read
 from reelcap.stream.records import Message, Record
 from reelcap.stream.topics import ensure_topics
-from reelcap.stream.transactions import close_at_once, send
+from reelcap.stream.transactions import send
+from reelcap.stream.workarounds import close_at_once
 
 _UNCONFIRMED_EVENTS = 1000
 

@@ -1,6 +1,5 @@
 """kafka-python's clients, with our settings in place of its unsafe defaults."""
 
-import logging
 import ssl
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -13,6 +12,7 @@ from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from reelcap.errors import ServiceDown, UsageError
 from reelcap.settings import KafkaSettings
+from reelcap.stream.workarounds import last_refusal
 
 TIMEOUT_MS = 10_000
 
@@ -58,26 +58,8 @@ def kafka_errors(settings: KafkaSettings) -> Iterator[None]:
         yield
     except (KafkaError, OSError) as error:
         brokers = ",".join(settings.kafka_bootstrap)
-        cause = _last_refusal.cause if "Unable to bootstrap" in str(error) else ""
+        cause = last_refusal.cause if "Unable to bootstrap" in str(error) else ""
         raise ServiceDown(f"Kafka at {brokers} failed: {cause or error}") from error
-
-
-class _LastRefusal(logging.Handler):
-    """A client that cannot connect raises a bare time-out; only its log tells why."""
-
-    cause = ""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        cause = record.getMessage().partition("Connection lost: ")[2]
-        if cause and "Timeout" not in cause:
-            self.cause = cause
-
-
-_last_refusal = _LastRefusal()
-_connection_log = logging.getLogger("kafka.net")
-_connection_log.setLevel(logging.ERROR)
-_connection_log.addHandler(_last_refusal)
-_connection_log.propagate = False
 
 
 class _TokenFile(AbstractTokenProvider):  # type: ignore[misc]

@@ -1,5 +1,6 @@
 """Which records run now, and what may be committed. It does no I/O of its own."""
 
+import random
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from reelcap.stream.lanes import Checkpoint, Lane, Slot
 from reelcap.stream.records import Message, Record, failure_of
 
 _CRASHES_BEFORE_SUSPICION = 2
+_SUSPECT_SPREAD_SECONDS = 15
 
 
 class Handler(Protocol):
@@ -47,7 +49,7 @@ class InFlight:
         self._trusted: dict[int, Lane] = {}  # those known to agree with the broker
         self.poll_records = max(1, limits.window // 2)
         self._alone: Slot | None = None  # the suspect that runs, or is about to
-        self._outage = Outage("going on again")
+        self._outage, self._shrunk = Outage("going on again"), Outage("")
 
     def keep_only(self, partitions: set[int]) -> None:
         """Cancels the work of all others; it can never be committed."""
@@ -70,7 +72,12 @@ class InFlight:
 
     def add(self, records: Iterable[Record]) -> None:
         for record in records:
-            if lane := self._trusted.get(record.partition):
+            lane = self._trusted.get(record.partition)
+            if lane and record.offset < (lane.next_offset or 0):
+                # The client fell back to the start. If the topic is new, so is its offset.
+                self._shrunk.report(f"partition {record.partition} ends before its offset")
+                del self._trusted[record.partition]
+            elif lane:
                 lane.add(record)
 
     def with_room(self) -> set[int]:
@@ -181,6 +188,8 @@ class InFlight:
         if isinstance(error, ServiceCrashed):
             slot.crashes = slot.crashes + 1 if error.input_checksum == slot.crash_checksum else 1
             slot.crash_checksum = error.input_checksum
+            # Other replicas share Triton, and their suspects must not keep running beside ours.
+            slot.retry_at += random.uniform(0, _SUSPECT_SPREAD_SECONDS) * (slot.crashes > 1)
             if slot.crashes >= _CRASHES_BEFORE_SUSPICION + DEATHS_BEFORE_BLAME:
                 self._blame(lane, slot, "Triton", DEATHS_BEFORE_BLAME)
 

@@ -41,9 +41,8 @@ class Lane:
         return self.slots[-1].record.offset + 1 if self.slots else self.committed.offset
 
     def add(self, record: Record) -> None:
-        if record.offset >= (self.next_offset or 0):  # a seek can bring a record twice
-            self.slots.append(Slot(record))
-            self.size_bytes += record.size_bytes
+        self.slots.append(Slot(record))
+        self.size_bytes += record.size_bytes
 
     def finish(self, slot: Slot, replies: list[Message]) -> None:
         slot.replies = replies

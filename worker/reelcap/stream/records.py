@@ -110,11 +110,12 @@ class Replies:
                 return message
             if field:
                 failure = failure.model_copy(update={field: None})
-        return Message(self.settings.dead_topic, None, message.value)
+        return Message(self.settings.dead_topic, _event_id(record).encode(), message.value)
 
 
 def _message(topic: str, record: Record, result: Result) -> Message:
-    key = result.clip_id.encode() if record.key is None and result.clip_id else record.key
+    # Always some key, since a compacted topic would refuse the whole transaction without.
+    key = (result.clip_id or _event_id(record)).encode() if record.key is None else record.key
     return Message(topic, key, result.model_dump_json().encode(), record.trace_headers)
 
 

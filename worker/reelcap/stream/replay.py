@@ -15,7 +15,7 @@ from reelcap.errors import ErrorCode
 from reelcap.messages import ClipFailure
 from reelcap.settings import KafkaSettings
 from reelcap.stream import clients
-from reelcap.stream.reading import bounds, read
+from reelcap.stream.reading import Positions, bounds, read
 from reelcap.stream.records import Message, Record
 from reelcap.stream.transactions import Transactions
 
@@ -49,7 +49,10 @@ def replay(settings: KafkaSettings, codes: Collection[ErrorCode]) -> Tally:
         closing(clients.consumer(settings)) as originals,
     ):
         sink.open()
-        return _Replay(settings, codes, letters, originals, sink, group_id).run()
+        with clients.admin(settings) as admin:
+            committed = admin.list_group_offsets(settings.group_id)[settings.group_id]
+        worked_to = {named: stored.offset for named, stored in committed.items()}
+        return _Replay(settings, codes, letters, originals, sink, group_id, worked_to).run()
 
 
 @dataclass
@@ -60,6 +63,7 @@ class _Replay:
     originals: KafkaConsumer
     sink: Transactions
     group_id: str
+    worked_to: Positions  # in the input topic, read first so that no deletion slips between
     tally: Tally = field(default_factory=Tally)
 
     def run(self) -> Tally:
@@ -71,11 +75,20 @@ class _Replay:
         }
         # From the first record, since a deletion need not share its clip's partition.
         deletions = {r.key: r for r in read(self.letters, firsts, ends) if r.is_deletion}
+        deletions |= self._waiting_deletions()
         for named, end in ends.items():
             if starts[named] < end:
                 records = read(self.letters, {named: starts[named]}, ends)
                 self._replay_partition(named, records, end, progress[named], deletions)
         return self.tally
+
+    def _waiting_deletions(self) -> dict[bytes | None, Record]:
+        """Those that no worker has passed on yet."""
+        firsts, ends = bounds(self.originals, self.settings.input_topic)
+        starts = {
+            named: max(first, self.worked_to.get(named, 0)) for named, first in firsts.items()
+        }
+        return {r.key: r for r in read(self.originals, starts, ends) if r.is_deletion}
 
     def _replay_partition(
         self,
@@ -145,6 +158,8 @@ class _Replay:
 
 
 def _is_later(deletion: Record, letter: Record) -> bool:
+    if deletion.topic != letter.topic:
+        return True
     if deletion.partition == letter.partition:
         return deletion.offset > letter.offset
     return deletion.timestamp_ms >= letter.timestamp_ms

@@ -17,7 +17,7 @@ from reelcap.stream.transactions import Offsets
 
 POLL_INTERVAL_SECONDS = 90  # well above the longest that the loop can wait on Kafka
 _REBALANCE_WAIT_SECONDS = 2.7  # out of step with heartbeats, on which joins end
-_LOOKUP_MS = 250
+_SHORT_WAIT_MS = 250
 
 
 class Source:
@@ -25,6 +25,7 @@ class Source:
 
     def __init__(self, settings: WorkerSettings) -> None:
         self._settings = settings
+        self._lookup_ms = _SHORT_WAIT_MS
         session_ms = round(settings.session_timeout_seconds * 1000)
         self._consumer = clients.consumer(
             settings,
@@ -46,7 +47,7 @@ class Source:
         # The client drops a join that ends between two polls and starts another, so leave no gap.
         deadline = time.monotonic() + _REBALANCE_WAIT_SECONDS
         while self.membership() is None and time.monotonic() < deadline:
-            batches += self._consumer.poll(_LOOKUP_MS, max_records).values()
+            batches += self._consumer.poll(_SHORT_WAIT_MS, max_records).values()
         return [Record.of(fetched) for batch in batches for fetched in batch]
 
     def membership(self) -> ConsumerGroupMetadata | None:
@@ -67,8 +68,9 @@ class Source:
         try:
             # Twice, because the first answer may be to a call that timed out long ago.
             for _ in range(2):
-                stored = self._consumer.committed(self._named(partition), True, _LOOKUP_MS)
+                stored = self._consumer.committed(self._named(partition), True, self._lookup_ms)
         except KafkaTimeoutError:
+            self._lookup_ms = min(2 * self._lookup_ms, clients.TIMEOUT_MS // 2)  # a distant broker
             return None
         return (
             Checkpoint(stored.offset, Attempts.read(stored.metadata))

@@ -2,7 +2,6 @@
 
 import concurrent.futures
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 from kafka import KafkaProducer
@@ -13,6 +12,7 @@ from reelcap.jobs import Job
 from reelcap.settings import KafkaSettings
 from reelcap.stream import clients
 from reelcap.stream.records import Message
+from reelcap.stream.workarounds import close_at_once
 
 Offsets = Mapping[TopicPartition, OffsetAndMetadata]
 
@@ -61,11 +61,6 @@ class Transactions:
             close_at_once(producer)
 
 
-def close_at_once(producer: KafkaProducer) -> None:
-    with suppress(KafkaError):
-        producer.close(timeout=0)
-
-
 def send(producer: KafkaProducer, message: Message) -> Any:
     headers = [(name, value or b"") for name, value in message.headers]
     return producer.send(message.topic, message.value, message.key, headers)
@@ -82,5 +77,5 @@ def _transact(
     producer.send_offsets_to_transaction(dict(offsets), group)
     # A send can fail without failing the transaction, whose offsets would then skip its record.
     for delivery in sent:
-        delivery.get()
+        delivery.get(clients.TIMEOUT_MS / 1000)
     producer.commit_transaction()

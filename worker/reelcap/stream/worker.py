@@ -12,7 +12,7 @@ import uuid
 from contextlib import suppress
 from functools import cache
 
-from kafka.errors import CommitFailedError
+from kafka.errors import CommitFailedError, KafkaError
 from kafka.structs import ConsumerGroupMetadata
 
 from reelcap.errors import ServiceDown
@@ -73,6 +73,7 @@ class Worker:
             with kafka_errors(self._settings):
                 self._step(is_draining)
         except ServiceDown as error:
+            self._in_flight.doubt_all()
             self._in_flight.collect()
             self._failures += 1
             # A single failure, or a commit that came too late, is usual in a rebalance.
@@ -95,7 +96,6 @@ class Worker:
         if self._source is None:
             topics.ensure_topics(self._settings)
         if not self._sink.is_open:
-            self._in_flight.doubt_all()
             if self._source:
                 self._poll(self._source, set(), 0)  # stay in the group meanwhile
             limit = topics.largest_message_bytes(self._settings, self._settings.max_message_bytes)
@@ -124,7 +124,12 @@ class Worker:
                 source.seek(partition, self._in_flight.resume(partition, checkpoint))
 
     def _poll(self, source: Source, partitions: set[int], wait_seconds: float) -> bool:
-        records = source.poll(partitions, self._in_flight.poll_records, wait_seconds)
+        try:
+            records = source.poll(partitions, self._in_flight.poll_records, wait_seconds)
+        except KafkaError:
+            self._source = self._group = None  # after some errors the client never polls again
+            source.close()
+            raise
         if (group := source.membership()) != self._group:
             self._follow(group, source.assigned())
         self._in_flight.add(records)
