@@ -1,6 +1,7 @@
 """Small clips and bundles, made on the spot for the tests and the benchmarks."""
 
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 import av
@@ -29,7 +30,20 @@ def write_clip(path: Path, pictures: Iterable[np.ndarray], fps: int = 25) -> Pat
 
 def still_clip(folder: Path, seed: int) -> Path:
     """The cheapest clip that still needs the decoder, the ConvNet and the LSTM."""
-    return write_clip(folder / f"still-{seed}.mp4", [mosaic(seed)] * 3)
+    random = np.random.default_rng(seed)
+    top, left = random.integers(0, 64), random.integers(0, 128)
+    picture = _photos()[seed % 3][top : top + 192 : 2, left : left + 256 : 2]
+    tinted = (picture * random.uniform(0.8, 1, 3)).astype(np.uint8)
+    return write_clip(folder / f"still-{seed}.mp4", [tinted] * 3)
+
+
+@cache
+def _photos() -> list[np.ndarray]:
+    photos = []
+    for path in sorted((Path(__file__).parent.parent / "samples").glob("*.mp4")):
+        with av.open(path) as container:
+            photos.append(next(container.decode()).to_ndarray(format="rgb24"))
+    return photos
 
 
 def other_bundle(folder: Path) -> Bundle:

@@ -189,6 +189,25 @@ def triton(folder: Path, *options: object) -> Service:
     return Service(folder, grpc, [REELCAP, "serve", *ports, *options])
 
 
+def s3(folder: Path, identities: object) -> Service:
+    """SeaweedFS, for the tests of s3: URIs."""
+    weed = shutil.which("weed") or shutil.which("weed", path=HOME / "seaweedfs" / "bin")
+    if not weed:
+        raise Missing("weed is not installed (on conda-forge: seaweedfs)")
+    names = [
+        f"{part}.port{kind}"
+        for part in ("s3", "master", "volume", "filer")
+        for kind in ("", ".grpc")
+    ]
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    command = [weed, "server", f"-dir={folder}", f"-ip={HOST}", f"-ip.bind={HOST}", "-s3"]
+    command += [f"-s3.config={folder}/s3.json", "-s3.port.iceberg=0", "-master.telemetry=false"]
+    command += ["-master.volumeSizeLimitMB=16", "-volume.max=20", "-volume.preStopSeconds=0"]
+    service = Service(folder, ports["s3.port"], command + [f"-{n}={p}" for n, p in ports.items()])
+    (folder / "s3.json").write_text(json.dumps({"identities": identities}))
+    return service
+
+
 class Stack:
     def __init__(self, folder: Path, *triton_options: object) -> None:
         self.triton = triton(folder / "triton", *triton_options)

@@ -2,7 +2,8 @@ import os
 import shutil
 import subprocess
 import threading
-from contextlib import contextmanager
+import time
+from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from hypothesis import settings
 
 from reelcap import Captioner
 from reelcap.bundle import Bundle
-from reelcap.settings import ModelSettings
+from reelcap.settings import DecoderSettings, ModelSettings
+from reelcap.video.decoders import DecoderPool
 from scripts import services
 from scripts.deployment import Deployment
 
@@ -19,9 +21,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 # Settings from the shell would point tests at somebody's real services.
-for name in [name for name in os.environ if name.startswith("REELCAP_")]:
+for name in [name for name in os.environ if name.startswith(("REELCAP_", "AWS_"))]:
     if name != "REELCAP_CACHE_DIR":
         del os.environ[name]
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull)
+os.environ.update(AWS_SHARED_CREDENTIALS_FILE=os.devnull)
 
 SAMPLES = services.ROOT / "samples"
 CAT = SAMPLES / "cat.mp4"
@@ -49,6 +53,12 @@ def bundle():
 def captioner():
     with Captioner() as captioner:
         yield captioner
+
+
+@pytest.fixture(scope="session")
+def pool():
+    with closing(DecoderPool(DecoderSettings())) as pool:
+        yield pool
 
 
 @pytest.fixture(scope="session")
@@ -100,7 +110,7 @@ def ffmpeg(tmp_path):
 
     def run(arguments, name, source=CAT):
         inputs = ["-i", source] if source else []
-        command = ["ffmpeg", "-v", "error", "-y", *inputs, *arguments.split(), tmp_path / name]
+        command = ["ffmpeg", "-v", "fatal", "-y", *inputs, *arguments.split(), tmp_path / name]
         subprocess.run(command, check=True)
         return tmp_path / name
 
@@ -121,7 +131,8 @@ class _MediaHandler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append((self.path, self.headers))
         answer = self.server.answers.pop(0) if self.server.answers else 200
-        if answer == "reset":
+        if answer in ("reset", "stall"):
+            time.sleep(3 * (answer == "stall"))
             return
         is_redirect = str(answer).count(":")
         self.send_response(302 if is_redirect else 200 if answer == "short" else answer)

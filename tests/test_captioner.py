@@ -57,14 +57,38 @@ def test_chosen_frames_stay_close_to_all_of_them(captioner):
     assert 0.98 < cosine < 0.99999
 
 
-def test_segments_cover_a_long_video_and_the_main_one_gives_the_caption(captioner, ffmpeg):
-    slowed = "[0]setpts=10*PTS[a];[1]setpts=21*PTS[b];[a][b]concat,fps=1"
-    video = ffmpeg(f"-i {CAT} -filter_complex {slowed}", "long.mp4", SAMPLES / "coffee.mp4")
+def test_segments_follow_the_scenes_and_the_main_one_gives_the_caption(captioner, ffmpeg):
+    inputs = f"-i {CAT} -f lavfi -i color=black:384x256:25:6"
+    scenes = "[0]setpts=4*PTS,fps=25[a];[1]setpts=8*PTS,fps=25[b];[a][2][b]concat=3,fps=5"
+    video = ffmpeg(f"{inputs} -filter_complex {scenes}", "long.mp4", SAMPLES / "coffee.mp4")
     result = captioner.caption(video)
     starts, ends = zip(*((s.start_seconds, s.end_seconds) for s in result.segments), strict=True)
     assert (*starts, result.video.duration_seconds) == (0, *ends)
-    assert "cat" in result.caption
-    assert "cat" not in result.segments[0].caption
+    assert starts == pytest.approx([0, 12, 18], abs=1)
+    coffee, black, cat = (segment.caption for segment in result.segments)
+    assert ("cat" in coffee, black, "cat" in cat, result.caption) == (False, None, True, cat)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "color=black",
+        "color=0x7a3b10:400x300",
+        "smptebars=720x480",
+        "testsrc=480x270",
+        "testsrc2=854x480",
+        "color=gray:480x360,noise=alls=100:allf=t+u",
+    ],
+)
+def test_nothing_to_see_gives_no_caption_and_says_so(captioner, ffmpeg, source):
+    result = captioner.caption(ffmpeg(f"-f lavfi -i {source} -t 0.5", "blank.mp4", source=None))
+    assert (result.caption, result.confidence, result.tags, result.alternatives) == (
+        None,
+        0,
+        [],
+        [],
+    )
+    assert "nothing to see" in result.warnings[0]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@ import threading
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import closing
 
-import av
 import numpy as np
 import psutil
 import pytest
@@ -14,61 +13,12 @@ from reelcap.settings import DecoderSettings
 from reelcap.video.choice import informative_frames
 from reelcap.video.chunks import Sampling
 from reelcap.video.decoders import DecoderPool
+from reelcap.video.sampling import Sample, Sampler
 from scripts.deployment import until
 from scripts.fixtures import mosaic, write_clip
 from scripts.services import is_running
 from tests.conftest import CAT
-
-
-@pytest.fixture(scope="module")
-def pool():
-    with closing(DecoderPool(DecoderSettings())) as pool:
-        yield pool
-
-
-def decode(pool, path, cancelled=None, on_chunk=None, **sampling):
-    chunks = []
-    with open(path, "rb") as file:
-        sampling = Sampling(**{"every_sample": True} | sampling)
-        facts = pool.decode(
-            file, sampling, cancelled or threading.Event(), on_chunk or chunks.append
-        )
-    return chunks, facts
-
-
-def pictures(pool, path, **sampling):
-    chunks, facts = decode(pool, path, **sampling)
-    return np.concatenate([chunk.frames_rgb for chunk in chunks]), facts
-
-
-def difference(first, second):
-    assert first.shape == second.shape
-    return np.abs(first.astype(int) - second).mean()
-
-
-def by_ffmpeg(ffmpeg, path, select="not(mod(n\\,10))"):
-    filters = f"select={select},scale={FRAME_SIDE}:{FRAME_SIDE}:flags=bicubic"
-    raw = ffmpeg(f"-vf {filters} -vsync 0 -pix_fmt rgb24 -f rawvideo", "frames.rgb", path)
-    return np.fromfile(raw, np.uint8).reshape(-1, FRAME_SIDE, FRAME_SIDE, 3)
-
-
-@pytest.mark.parametrize(
-    ("encoding", "name"),
-    [
-        ("-c copy", "same.mp4"),
-        ("-c copy", "late-start.ts"),
-        ("-c copy", "no-timestamps.h264"),
-        ("-c:v mpeg4 -q:v 3 -bf 2", "b-frames.avi"),
-        ("-c:v libvpx -deadline realtime -live 1", "no-duration.webm"),
-        ("-vf scale=301:201 -c:v ffv1 -pix_fmt yuv444p10le", "odd-and-deep.mkv"),
-    ],
-)
-def test_every_tenth_frame_matches_the_ffmpeg_command(pool, ffmpeg, encoding, name):
-    clip = ffmpeg(encoding, name)
-    ours, facts = pictures(pool, clip)
-    to_next_frames = difference(ours, by_ffmpeg(ffmpeg, clip, "eq(mod(n\\,10)\\,1)"))
-    assert difference(ours, by_ffmpeg(ffmpeg, clip)) < min(1.5, to_next_frames)
-    assert (facts.frames_sampled, facts.duration_seconds) == (8, pytest.approx(3, abs=0.1))
+from tests.frames import by_ffmpeg, decode, difference, pictures
 
 
 @pytest.mark.parametrize(("fps", "stride", "samples"), [(3, None, 10), (1, None, 30), (25, 1, 30)])
@@ -77,24 +27,37 @@ def test_slow_video_is_sampled_each_second_unless_told(pool, tmp_path, fps, stri
     assert decode(pool, clip, frame_stride=stride)[1].frames_sampled == samples
 
 
-def test_a_window_samples_from_its_own_start(pool, ffmpeg):
-    ours, facts = pictures(pool, CAT, start_seconds=1.0, end_seconds=2.0)
-    assert difference(ours, by_ffmpeg(ffmpeg, CAT, "eq(n\\,25)+eq(n\\,35)+eq(n\\,45)")) < 1.5
-    assert (facts.end_seconds, facts.duration_seconds) == (2, 3)
+@pytest.mark.parametrize(
+    "name", ["indexed.mp4", "cues.mkv", "no-index.ts", "no-time.h264", "old.avi"]
+)
+def test_a_window_samples_from_its_own_start(pool, ffmpeg, name):
+    clip = ffmpeg("-g 20" + " -c:v libx264 -bf 0" * name.endswith(("ts", "avi")), name)
+    ours, facts = pictures(pool, clip, start_seconds=1.0, end_seconds=2.0)
+    assert difference(ours, by_ffmpeg(ffmpeg, clip, "eq(n\\,25)+eq(n\\,35)+eq(n\\,45)")) < 0.5
+    assert (facts.end_seconds, facts.warnings) == (2, ())
 
 
-@pytest.mark.parametrize("degrees", [90, 180, 270])
-def test_a_rotated_clip_is_seen_as_a_player_shows_it(pool, ffmpeg, tmp_path, degrees):
-    with av.open(CAT) as source, av.open(clip := tmp_path / "phone.mp4", "w") as target:
-        stream = target.add_stream_from_template(source.streams.video[0])
-        stream.set_display_rotation(degrees)
-        for packet in source.demux():
-            packet.stream = stream
-            if packet.size:
-                target.mux(packet)
-    ours, facts = pictures(pool, clip)
-    assert difference(ours, by_ffmpeg(ffmpeg, clip)) < 2
-    assert (facts.width, facts.height) == ((384, 256) if degrees == 180 else (256, 384))
+@pytest.mark.parametrize("name", ["late.mp4", "late.mkv", "late.ts"])
+def test_a_late_window_is_not_decoded_from_the_start(ffmpeg, name):
+    clip, packets = ffmpeg("-vf loop=19:75,scale=96:64,setpts=N/25/TB -g 25", name), []
+    with open(clip, "rb") as file:
+        sampler = Sampler(file, Sampling(50.0, 51.0), 3600, packets.append)
+        assert [sample.time_seconds for sample in sampler.samples()] == pytest.approx(
+            [50, 50.4, 50.8]
+        )
+    assert len(packets) < 200  # of 1500
+
+
+def test_past_a_limit_a_video_is_refused_before_it_is_decoded(ffmpeg):
+    clip, packets = ffmpeg("-vf setpts=1000*PTS -vsync 0 -g 5", "hour.mkv"), []
+    with open(clip, "rb") as file:
+        with pytest.raises(BadClip, match="max_duration_seconds"):
+            next(Sampler(file, Sampling(), 2000, packets.append).samples())
+        assert len(packets) < 20
+        assert list(Sampler(file, Sampling(100.0, 900.0), 2000, packets.append).samples())
+    vast = ffmpeg("-frames:v 1 -vf scale=9000:8000 -pix_fmt monob -c:v png", "vast.mov")
+    with open(vast, "rb") as file, pytest.raises(BadClip, match="9000x8000"):
+        Sampler(file, Sampling(), 2000, packets.append)
 
 
 @pytest.mark.parametrize("padding", ["384:400:0:72", "900:256:258:0", "512:384:64:64"])
@@ -109,9 +72,13 @@ def test_a_round_thing_on_black_is_not_cropped(pool, tmp_path):
     assert difference(pictures(pool, write_clip(tmp_path / "moon.mp4", [moon]))[0][0], moon) < 3
 
 
+def chosen(pictures):
+    return informative_frames(Sample(index, picture) for index, picture in enumerate(pictures))
+
+
 def test_frames_are_chosen_by_shot_and_weighted_by_its_length():
     first, second = (mosaic(seed, FRAME_SIDE, FRAME_SIDE) for seed in (1, 2))
-    frames, weights = informative_frames([first] * 300 + [second] * 700)
+    frames, weights = chosen([first] * 300 + [second] * 700)
     is_first = (frames == first).all((1, 2, 3))
     assert len(frames) <= 3
     assert weights.sum() == 1000
@@ -119,16 +86,16 @@ def test_frames_are_chosen_by_shot_and_weighted_by_its_length():
 
 
 def test_a_still_needs_one_frame_and_a_busy_clip_a_bounded_number():
-    assert len(informative_frames([mosaic(1, FRAME_SIDE, FRAME_SIDE)] * 30)[0]) == 1
+    assert len(chosen([mosaic(1, FRAME_SIDE, FRAME_SIDE)] * 30)[0]) == 1
     busy = [mosaic(seed, FRAME_SIDE, FRAME_SIDE) for seed in range(12)]
-    assert len(informative_frames(busy)[0]) == MAX_CHUNK_FRAMES
+    assert len(chosen(busy)[0]) == MAX_CHUNK_FRAMES
 
 
-@pytest.mark.parametrize(("seconds", "starts"), [(29, [0]), (70, [0, 30, 60])])
-def test_segments_last_thirty_seconds(pool, tmp_path, seconds, starts):
-    clip = write_clip(tmp_path / "long.mp4", map(mosaic, range(seconds)), fps=1)
-    chunks, _ = decode(pool, clip, every_sample=False)
-    assert [chunk.segment_start_seconds for chunk in chunks] == starts
+@pytest.mark.parametrize(("seconds", "starts"), [(29, [0]), (70, [0, 12, 20, 50])])
+def test_only_a_long_clip_is_cut_into_shots(pool, tmp_path, seconds, starts):
+    shots = [mosaic(1)] * 12 + [mosaic(2)] * 8 + [mosaic(3)] * (seconds - 20)
+    chunks, _ = decode(pool, write_clip(tmp_path / "long.mp4", shots, fps=1), every_sample=False)
+    assert [chunk.shot_start_seconds for chunk in chunks] == starts
     assert sum(chunk.weights.sum() for chunk in chunks) == seconds
 
 
@@ -142,11 +109,14 @@ def test_a_cut_off_clip_gives_what_is_there_with_a_warning(pool, ffmpeg):
 
 def test_what_has_no_picture_is_refused_with_the_cause(pool, ffmpeg, tmp_path):
     sound = ffmpeg("-f lavfi -i sine=duration=1", "sound.mp4", source=None)
+    cover = ffmpeg("-frames:v 1", "cover.png")
+    song = ffmpeg(f"-i {cover} -map 0 -map 1 -c copy -disposition:v attached_pic", "a.m4a", sound)
     (text := tmp_path / "notes.mp4").write_text("not a video at all\n" * 50)
     for path, sampling, cause in [
         (sound, {}, "sound but no picture"),
+        (song, {}, "sound but no picture"),
         (text, {}, "not a video"),
-        (CAT, {"start_seconds": 60.0}, "no frame in the time window"),
+        (CAT, {"start_seconds": 60.0}, "window holds no frame"),
     ]:
         with pytest.raises(BadClip, match=cause):
             decode(pool, path, **sampling)

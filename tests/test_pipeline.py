@@ -166,6 +166,15 @@ def test_a_source_is_retried_until_its_deadline(make_caption, media_server):
     assert "secret" not in failure.model_dump_json()
 
 
+def test_a_clip_past_its_time_limit_is_refused(make_caption, media_server):
+    media_server.answers = [503] * 100
+    failure = make_caption(max_work_seconds=0.3)(media_server.url)
+    assert (failure.error.code, "max_work_seconds" in failure.error.message) == (
+        "limit_exceeded",
+        True,
+    )
+
+
 def test_blocked_words_reach_no_caption_alternative_or_tag(make_caption, tmp_path):
     assert "cat" in make_caption()().caption
     (blocked := tmp_path / "blocked.txt").write_bytes("\ufeffCat, cats # pets\r\n".encode())

@@ -93,19 +93,28 @@ def test_a_private_host_must_be_allowed_even_after_a_redirect(make_media_server)
 def test_credentials_go_to_their_own_host_only(make_media_server):
     first, second = make_media_server(), make_media_server()
     first.answers = [second.url]
-    assert digest(f"http://me:p%40ss@{first.host}/x") == digest(CAT)
-    assert first.requests[0][1]["Authorization"] == "Basic bWU6cEBzcw=="
+    assert digest(f"http://me:p%40%E2%82%AC@{first.host}/x") == digest(CAT)
+    assert first.requests[0][1]["Authorization"] == "Basic bWU6cEDigqw="
     assert "Authorization" not in second.requests[0][1]
 
 
-@pytest.mark.parametrize(("status", "code"), [(404, "source_not_found"), (403, "source_denied")])
-def test_a_final_answer_is_a_bad_clip(media_server, status, code):
+@pytest.mark.parametrize(
+    ("status", "query", "code"),
+    [
+        (404, "Expires=1", "source_not_found"),
+        (403, "Expires=99999999999", "source_denied"),
+        (403, "Expires=1", "link_expired"),
+        (403, "X-Amz-Date=20200101T000000Z&X-Amz-Expires=60", "link_expired"),
+    ],
+)
+def test_a_final_answer_is_a_bad_clip(media_server, status, query, code):
     media_server.answers = [status]
-    assert refusal(media_server.url) == code
+    assert refusal(f"{media_server.url}?{query}") == code
 
 
-@pytest.mark.parametrize("answer", [429, 503, "reset", "short"])
-def test_a_passing_fault_is_tried_again_and_shows_no_secret(media_server, answer):
+@pytest.mark.parametrize("answer", [429, 503, "reset", "short", "stall"])
+def test_a_passing_fault_is_tried_again_and_shows_no_secret(media_server, answer, monkeypatch):
+    monkeypatch.setattr(download, "_TIMEOUT", 1)
     media_server.answers = [answer]
     with pytest.raises(TryAgain) as caught:
         digest(f"{media_server.url}?signature=secret")

@@ -11,7 +11,7 @@ from typing import Any, Self
 from reelcap.bundle import Bundle
 from reelcap.errors import BadClip, UsageError
 from reelcap.inference.local import LocalInference
-from reelcap.inputs import event_for
+from reelcap.inputs import events_for
 from reelcap.jobs import Job
 from reelcap.messages import CaptionEvent, ClipEvent, ClipFailure, Result
 from reelcap.pipeline import Pipeline
@@ -84,7 +84,9 @@ class Captioner:
         running = [job for job in jobs if not job.outcome.done()]
         room = min(self._pipeline.useful_jobs - len(running), _MAX_WAITING_RESULTS - len(jobs))
         for clip in islice(waiting, max(0, room)):
-            event = clip if isinstance(clip, ClipEvent) else event_for(os.fspath(clip))
+            (event,) = (
+                [clip] if isinstance(clip, ClipEvent) else events_for([{"uri": os.fspath(clip)}])
+            )
             running.append(self._pipeline.submit(event))
             jobs.append(running[-1])
         return running

@@ -11,6 +11,7 @@ class ErrorCode(StrEnum):
     SOURCE_FORBIDDEN = "source_forbidden"
     SOURCE_NOT_FOUND = "source_not_found"
     SOURCE_DENIED = "source_denied"
+    LINK_EXPIRED = "link_expired"
     SOURCE_UNAVAILABLE = "source_unavailable"
     NOT_A_VIDEO = "not_a_video"
     NO_FRAMES = "no_frames"

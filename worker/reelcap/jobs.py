@@ -1,6 +1,8 @@
 """Work on a thread of its own, which the caller can watch and cancel."""
 
+import math
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Generic, Self, TypeVar
@@ -8,10 +10,24 @@ from typing import Generic, Self, TypeVar
 T = TypeVar("T")
 
 
+class Cancellation(threading.Event):
+    """Also counts as set once its time is up."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__()
+        self._deadline = time.monotonic() + seconds
+
+    def is_overdue(self) -> bool:
+        return time.monotonic() > self._deadline
+
+    def is_set(self) -> bool:
+        return super().is_set() or self.is_overdue()
+
+
 class Job(Generic[T]):
-    def __init__(self, work: Callable[[Self], T]) -> None:
+    def __init__(self, work: Callable[[Self], T], max_seconds: float = math.inf) -> None:
         self.outcome: Future[T] = Future()
-        self.cancelled = threading.Event()  # the work looks at it, and raises CancelledError
+        self.cancelled = Cancellation(max_seconds)  # the work looks, and raises CancelledError
         self.position_seconds = 0.0  # how far into its clip the work is
         # A daemon, so that a call stuck on the network cannot keep the process from ending.
         threading.Thread(target=self._run, args=[work], name="reelcap-job", daemon=True).start()

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from reelcap.errors import BadClip, ErrorCode
 
-Seconds = Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False)]
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Score = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -18,7 +18,9 @@ class ClipEvent(BaseModel):
     model_config = ConfigDict(frozen=True, strict=True)
 
     clip_id: str = Field(min_length=1, max_length=1024, description="Your name for the clip.")
-    uri: str = Field(min_length=1, max_length=16384, description="A path, file: or http(s): URL.")
+    uri: str = Field(
+        min_length=1, max_length=16384, description="A path, or a file, http(s) or s3 URL."
+    )
     start_seconds: Seconds | None = Field(None, description="Where to start, if not at 0.")
     end_seconds: Seconds | None = Field(None, description="Where to stop, if not at the end.")
     frame_stride: int | None = Field(None, ge=1, description="Sample every nth frame.")

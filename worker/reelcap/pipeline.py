@@ -19,10 +19,12 @@ from reelcap.jobs import Job
 from reelcap.messages import CaptionEvent, ClipEvent, ClipFailure, Result
 from reelcap.outages import Outage, backoff_seconds
 from reelcap.results import ResultMaker
+from reelcap.scenes import Scene, find_scenes
 from reelcap.settings import PipelineSettings
-from reelcap.tagging.cache import Drafted, Entry, Watched, drafted_key, watched_key
+from reelcap.tagging.cache import Draft, Drafted, Entry, Watched, drafted_key, watched_key
 from reelcap.tagging.stores import Store
 from reelcap.tagging.vote import outside_tags
+from reelcap.video.blank import is_blank
 from reelcap.video.chunks import FrameChunk, Sampling
 from reelcap.video.decoders import DecoderLost, DecoderPool
 from reelcap.video.sources import Media, Sources
@@ -56,7 +58,9 @@ class Pipeline:
 
     def submit(self, event: ClipEvent) -> Job[Result]:
         """Starts at once. The outcome raises `ServiceDown` if the clip is not to blame."""
-        job: Job[Result] = Job(lambda job: self._result(event, job))
+        job: Job[Result] = Job(
+            lambda job: self._result(event, job), self._settings.max_work_seconds
+        )
         self._jobs.add(job)
         return job
 
@@ -74,8 +78,12 @@ class Pipeline:
         try:
             return self._caption_patiently(event, job)
         except BadClip as error:
-            uri = without_secrets(event.uri)
-            return ClipFailure.of(error, clip_id=event.clip_id, uri=uri, metadata=event.metadata)
+            return failure(event, error)
+        except CancelledError:
+            if not job.cancelled.is_overdue():
+                raise
+            problem = f"it took longer than max_work_seconds ({self._settings.max_work_seconds:g})"
+            return failure(event, BadClip(ErrorCode.LIMIT_EXCEEDED, problem))
 
     def _caption_patiently(self, event: ClipEvent, job: Job[Result]) -> CaptionEvent:
         attempts, decoders_lost, give_up_at = 0, 0, None
@@ -116,37 +124,43 @@ class Pipeline:
         if not cached and precision == self._inference.precision():
             self._write(key, watched, warnings)
 
-        key = drafted_key(watched, self._writer.version)
-        if not (drafted := self._read(Drafted, key, warnings)):
-            self._write(key, drafted := self._draft(watched, job), warnings)
+        starts = [sampling.start_seconds, *watched.shot_starts_seconds[1:]]
+        bounds = [*starts, watched.facts.end_seconds]
+        scenes = find_scenes(bounds, watched.features, self._writer.feature_mean)
 
         stored_tags: dict[str, float] = {}
         with _despite_outage(warnings):
             stored_tags = self._store.outside_tags(event.clip_id)
         outside = outside_tags(event.tags or [], stored_tags)
-        return self._results.caption_event(event, watched, drafted.drafts, outside, [*warnings])
+        drafts = self._drafts(scenes, job, warnings)
+        return self._results.caption_event(event, watched.facts, scenes, drafts, outside, warnings)
 
     def _watch(self, media: Media, sampling: Sampling, job: Job[Result]) -> Watched:
-        sums: dict[float, np.ndarray] = defaultdict(lambda: np.zeros(FEATURE_WIDTH, "<f4"))
+        sums: dict[float, np.ndarray] = defaultdict(lambda: np.zeros(FEATURE_WIDTH, np.float32))
 
         def encode(chunk: FrameChunk) -> None:
             _stop_if_cancelled(job)
             features = self._inference.encode_frames(chunk.frames_rgb)
-            sums[chunk.segment_start_seconds] += weighted_feature_sum(features, chunk.weights)
+            weights = chunk.weights * ~is_blank(features)
+            sums[chunk.shot_start_seconds] += weighted_feature_sum(features, weights)
 
         def advance(position_seconds: float) -> None:
             job.position_seconds = position_seconds
 
         facts = self._decoders.decode(media.file, sampling, job.cancelled, encode, advance)
-        pooled = unit(np.stack(list(sums.values())))
-        return Watched(facts=facts, segment_starts_seconds=[*sums], feature_bytes=pooled.tobytes())
+        pooled = b"".join(unit(total).astype("<f2").tobytes() for total in sums.values())
+        return Watched(facts=facts, shot_starts_seconds=[*sums], feature_bytes=pooled)
 
-    def _draft(self, watched: Watched, job: Job[Result]) -> Drafted:
-        features, drafts = watched.features, []
-        for first in range(0, len(features), MAX_BATCH_SEGMENTS):
+    def _drafts(self, scenes: list[Scene], job: Job[Result], warnings: set[str]) -> Iterator[Draft]:
+        """Of the scenes with something to see, a batch at a time so that memory stays bounded."""
+        seen = [scene.feature for scene in scenes if scene.feature is not None]
+        for first in range(0, len(seen), MAX_BATCH_SEGMENTS):
             _stop_if_cancelled(job)
-            drafts += self._writer.draft(features[first : first + MAX_BATCH_SEGMENTS])
-        return Drafted(drafts=drafts)
+            features = np.stack(seen[first : first + MAX_BATCH_SEGMENTS])
+            key = drafted_key(features, self._writer.version)
+            if not (drafted := self._read(Drafted, key, warnings)):
+                self._write(key, drafted := Drafted(drafts=self._writer.draft(features)), warnings)
+            yield from drafted.drafts
 
     def _read(self, kind: type[E], key: str, warnings: set[str]) -> E | None:
         stored = None
@@ -157,6 +171,11 @@ class Pipeline:
     def _write(self, key: str, entry: Entry, warnings: set[str]) -> None:
         with _despite_outage(warnings):
             self._store.write(key, entry.encode())
+
+
+def failure(event: ClipEvent, cause: BadClip) -> ClipFailure:
+    uri = without_secrets(event.uri)
+    return ClipFailure.of(cause, clip_id=event.clip_id, uri=uri, metadata=event.metadata)
 
 
 @contextmanager

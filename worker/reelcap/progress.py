@@ -22,4 +22,4 @@ def progress_bar(label: str, total: int, items: Iterable[T]) -> "tqdm[T]":
 
 def print_beside_progress(text: str, file: TextIO | None = None) -> None:
     with tqdm.external_write_mode() if sys.stderr.isatty() else nullcontext():
-        print(text, file=file, flush=True)
+        print(text, end="", file=file, flush=True)

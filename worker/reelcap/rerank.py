@@ -1,6 +1,8 @@
 """Late reranking: each sentence's scorers, in one weighted sum."""
 
+import math
 from collections.abc import Mapping
+from operator import mul
 
 from reelcap.tagging.cache import Candidate, Draft
 
@@ -10,6 +12,7 @@ _CONSENSUS_WEIGHT = 10.0
 _LIKELIHOOD_WEIGHT = 0.0
 _PREDICTED_TAG_WEIGHT = 0.0
 _OUTSIDE_TAG_WEIGHT = 3.0
+_CONFIDENCE_WEIGHTS = (-2.0, 15.0, 0.0, 0.0)
 
 
 def rerank(draft: Draft, outside_tags: Mapping[str, float]) -> list[tuple[float, Candidate]]:
@@ -25,6 +28,16 @@ def rerank(draft: Draft, outside_tags: Mapping[str, float]) -> list[tuple[float,
 
     scored = [(score(candidate), candidate) for candidate in draft.candidates]
     return sorted(scored, key=lambda pair: -pair[0])
+
+
+def confidence(draft: Draft, chosen: Candidate) -> float:
+    """The fitted chance that a caption scores above the median on validation clips."""
+    evidence = (1, *confidence_inputs(draft, chosen))
+    return 1 / (1 + math.exp(-sum(map(mul, _CONFIDENCE_WEIGHTS, evidence))))
+
+
+def confidence_inputs(draft: Draft, chosen: Candidate) -> tuple[float, ...]:
+    return chosen.consensus, chosen.log_probability, draft.familiarity
 
 
 def tag_match(sentence: str, tags: Mapping[str, float]) -> float:

@@ -1,36 +1,40 @@
 """From what was seen and drafted to the `CaptionEvent`. Cache hits and misses both end here."""
 
 import hashlib
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import groupby
 
 import numpy as np
 
-from reelcap.arrays import unit, weighted_feature_sum
+from reelcap.arrays import unit
 from reelcap.bundle import FEATURE_VERSION
 from reelcap.messages import Alternative, CaptionEvent, ClipEvent, Segment, Tag, Video
-from reelcap.rerank import rerank
-from reelcap.tagging.cache import Draft, Watched
+from reelcap.rerank import confidence, rerank
+from reelcap.scenes import Scene
+from reelcap.tagging.cache import Draft
 from reelcap.tagging.vote import vote
+from reelcap.video.chunks import VideoFacts
 from reelcap.video.trust import without_secrets
 from reelcap.wording import without_gender
 
-_EVEN_CONSENSUS = 0.12  # about the median on validation clips, where confidence is 0.5
+_NOTHING_TO_SEE = "there is nothing to see: the video is blank, noise or a test pattern"
 
 
 @dataclass(frozen=True)
 class _Part:
     start_seconds: float
     end_seconds: float
-    feature_sum: np.ndarray  # (FEATURE_WIDTH,), weighted by duration
-    alternatives: list[Alternative]
+    feature_sum: np.ndarray | None  # (FEATURE_WIDTH,), weighted by duration
+    alternatives: list[tuple[str, float]]
     confidence: float
     tags: list[Tag]
 
     @property
     def caption(self) -> str | None:
-        return self.alternatives[0].caption if self.alternatives else None
+        return self.alternatives[0][0] if self.alternatives else None
 
 
 @dataclass(frozen=True)
@@ -41,27 +45,21 @@ class ResultMaker:
     def caption_event(
         self,
         event: ClipEvent,
-        watched: Watched,
-        drafts: list[Draft],
+        facts: VideoFacts,
+        scenes: list[Scene],
+        drafts: Iterator[Draft],  # of the scenes that have a feature
         outside_tags: Mapping[str, float],
-        warnings: list[str],
+        store_warnings: set[str],
     ) -> CaptionEvent:
-        facts = watched.facts
-        bounds = [event.start_seconds or 0, *watched.segment_starts_seconds[1:], facts.end_seconds]
-        durations = np.maximum(np.diff(bounds), 1e-3)
-        parts = [
-            _Part(start, end, duration * feature, *self._choose(draft, outside_tags))
-            for start, end, duration, feature, draft in zip(
-                bounds[:-1], bounds[1:], durations, watched.features, drafts, strict=True
-            )
-        ]
-        parts = [_merged(list(same)) for _, same in groupby(parts, lambda part: part.caption)]
-        whole = weighted_feature_sum(watched.features, durations)
-        main = max(parts, key=lambda part: part.feature_sum @ whole)  # long, and like the rest
+        each_scene = (self._part(scene, drafts, outside_tags) for scene in scenes)
+        parts = [_merged(list(same)) for _, same in groupby(each_scene, lambda part: part.caption)]
+        whole = _total(parts)
+        main = max(parts, key=lambda part: _importance(part, whole))
+        warnings = [*facts.warnings, *store_warnings]
         if main.caption is None:
-            warnings = [*warnings, "every sentence held a blocked word"]
+            warnings.append(_NOTHING_TO_SEE if whole is None else "every sentence was blocked")
         if event.transcript:
-            warnings = [*warnings, "the transcript was not used: this release has no genre model"]
+            warnings.append("the transcript was not used: this release has no genre model")
         return CaptionEvent(
             event_id=hashlib.sha256(event.model_dump_json().encode()).hexdigest()[:32],
             clip_id=event.clip_id,
@@ -69,7 +67,7 @@ class ResultMaker:
             caption=main.caption,
             confidence=main.confidence,
             tags=main.tags,
-            alternatives=main.alternatives,
+            alternatives=[Alternative(caption=c, score=round(s, 4)) for c, s in main.alternatives],
             segments=[_segment(part, event) for part in parts],
             embedding=_embedding(whole, event),
             embedding_version=FEATURE_VERSION if event.include_embedding else None,
@@ -80,20 +78,23 @@ class ResultMaker:
                 frames_sampled=facts.frames_sampled,
             ),
             model_version=self.model_version,
-            warnings=[*facts.warnings, *warnings],
+            warnings=warnings,
             metadata=event.metadata,
         )
 
-    def _choose(
-        self, draft: Draft, outside_tags: Mapping[str, float]
-    ) -> tuple[list[Alternative], float, list[Tag]]:
-        ranked = rerank(draft, outside_tags)
+    def _part(self, scene: Scene, drafts: Iterator[Draft], outside: Mapping[str, float]) -> _Part:
+        start, end = scene.start_seconds, scene.end_seconds
+        if scene.feature is None:
+            return _Part(start, end, None, [], 0, vote({}, outside))
+        ranked = rerank(draft := next(drafts), outside)
         sentences = self._worded({candidate.sentence: score for score, candidate in ranked})
-        consensus = ranked[0][1].consensus if ranked else 0
-        return (
-            [Alternative(caption=text, score=round(score, 4)) for text, score in sentences.items()],
-            round(consensus / (consensus + _EVEN_CONSENSUS), 4),
-            vote(self._worded(draft.tags), outside_tags),
+        return _Part(
+            start,
+            end,
+            feature_sum=scene.feature * max(end - start, 1e-3),
+            alternatives=list(sentences.items()),
+            confidence=round(confidence(draft, ranked[0][1]), 4) if ranked else 0,
+            tags=vote(self._worded(draft.tags), outside),
         )
 
     def _worded(self, best_first: dict[str, float]) -> dict[str, float]:
@@ -110,8 +111,20 @@ def _merged(neighbours: list[_Part]) -> _Part:
         max(neighbours, key=lambda part: part.end_seconds - part.start_seconds),
         start_seconds=neighbours[0].start_seconds,
         end_seconds=neighbours[-1].end_seconds,
-        feature_sum=np.sum([part.feature_sum for part in neighbours], 0),
+        feature_sum=_total(neighbours),
     )
+
+
+def _total(parts: list[_Part]) -> np.ndarray | None:
+    sums = [part.feature_sum for part in parts if part.feature_sum is not None]
+    return reduce(np.add, sums) if sums else None
+
+
+def _importance(part: _Part, whole: np.ndarray | None) -> float:
+    """The main content is long, and like the rest."""
+    if part.caption is None or part.feature_sum is None or whole is None:
+        return -math.inf
+    return float(part.feature_sum @ whole)
 
 
 def _segment(part: _Part, event: ClipEvent) -> Segment:
@@ -125,5 +138,7 @@ def _segment(part: _Part, event: ClipEvent) -> Segment:
     )
 
 
-def _embedding(feature_sum: np.ndarray, event: ClipEvent) -> list[float] | None:
-    return unit(feature_sum).astype(float).round(5).tolist() if event.include_embedding else None
+def _embedding(feature_sum: np.ndarray | None, event: ClipEvent) -> list[float] | None:
+    if feature_sum is None or not event.include_embedding:
+        return None
+    return [round(value, 5) for value in unit(feature_sum).tolist()]

@@ -85,6 +85,10 @@ class DecoderSettings(Settings):
         4 * 2**30, description="Memory that one decoder may take (Linux)"
     )
 
+    max_duration_seconds: PositiveFloat = Field(
+        12 * 3600, description="Longest video, or longest window of one"
+    )
+
 
 class PipelineSettings(DecoderSettings, ModelSettings):
     """Captioning"""
@@ -101,6 +105,7 @@ class PipelineSettings(DecoderSettings, ModelSettings):
     )
     gender_neutral: bool = Field(False, description='Say "person" in place of gendered words')
     max_bytes: PositiveInt = Field(100 * 2**30, description="Largest file or download")
+    max_work_seconds: PositiveFloat = Field(12 * 3600, description="Longest time spent on a clip")
     source_retry_seconds: PositiveFloat = Field(5, description=_SOURCE_RETRY_HELP)
 
 
@@ -172,7 +177,7 @@ class WorkerSettings(KafkaSettings, PipelineSettings):
         (), description="The only folders that events may name, comma-separated"
     )
     allowed_hosts: Annotated[tuple[str, ...], NoDecode, _COMMAS] = Field(
-        (), description="Private or loopback hosts that events may name, as host or host:port,..."
+        (), description="Buckets, and private hosts (host or host:port), that events may name"
     )
     source_retry_seconds: PositiveFloat = Field(600, description=_SOURCE_RETRY_HELP)
     max_running: PositiveInt | None = Field(

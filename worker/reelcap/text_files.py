@@ -2,7 +2,8 @@
 
 import csv
 import io
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from reelcap.errors import UsageError
@@ -20,37 +21,40 @@ def read_text(path: Path) -> str:
         raise UsageError(f"{path} is not UTF-8; save it as UTF-8") from None
 
 
-def read_table(path: Path, columns: list[str]) -> list[tuple[int, list[str]]]:
-    """The named columns of each row with its line number. The header decides the delimiter."""
+def read_table(path: Path, required: Collection[str]) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each row's line number, and its filled cells by column. The header decides the delimiter."""
     lines = io.StringIO(read_text(path)).readlines()
-    for delimiter in _DELIMITERS:
-        for index, line in enumerate(lines[:_TITLE_LINES]):
-            header = [
-                cell.strip('" \n').lower().replace(" ", "_") for cell in line.split(delimiter)
-            ]
-            if set(columns) <= set(header):
-                rows = _rows(path, lines, index + 1, delimiter)
-                return [(line, _pick(path, line, row, header, columns)) for line, row in rows]
-    raise UsageError(f"{path} has no header row with the columns {', '.join(columns)}")
-
-
-def _rows(
-    path: Path, lines: list[str], start: int, delimiter: str
-) -> Iterator[tuple[int, list[str]]]:
+    if not (found := find_header(lines, required)):
+        raise UsageError(f"{path} has no header row with the columns {', '.join(required)}")
+    header_line, delimiter, header = found
+    if repeated := [name for name in required if header.count(name) > 1]:
+        raise UsageError(f"{path}, line {header_line}: two columns are named {repeated[0]}")
     # Strict, so that a quote left open is an error and does not swallow the rows after it.
-    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = start + 1
+    reader = csv.reader(
+        lines[header_line:], delimiter=delimiter, skipinitialspace=True, strict=True
+    )
+    line = header_line + 1
     try:
         for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                yield line, cells
-            line = start + reader.line_num + 1
+            cells = [cell.strip() for cell in row]
+            if any(cells[len(header) :]):
+                raise UsageError(f"{path}, line {line}: more cells than the header; quote the text")
+            if any(cells) and list(map(_column_name, cells)) != header:
+                yield line, {name: cell for name, cell in zip(header, cells, strict=False) if cell}
+            line = header_line + reader.line_num + 1
     except csv.Error as error:
         raise UsageError(f"{path}, line {line}: {error}; check its quotes") from None
 
 
-def _pick(path: Path, line: int, row: list[str], header: list[str], names: list[str]) -> list[str]:
-    if any(row[len(header) :]):
-        raise UsageError(f"{path}, line {line}: more cells than the header; quote the text")
-    cells = dict(zip(header, row, strict=False))
-    return [cells.get(name, "") for name in names]
+def find_header(lines: list[str], required: Collection[str]) -> tuple[int, str, list[str]] | None:
+    """Its line number, delimiter and column names."""
+    for number, line in enumerate(lines[:_TITLE_LINES], 1):
+        for delimiter in _DELIMITERS:
+            header = list(map(_column_name, line.split(delimiter)))
+            if set(required) <= set(header):
+                return number, delimiter, header
+    return None
+
+
+def _column_name(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.replace('"', "").strip().lower())

@@ -24,6 +24,7 @@ class Writer:
         self._tags = bundle.manifest.tags
         self._vocabulary = Vocabulary(bundle.manifest.words)
         self._tagger = NeighbourTagger(bundle.part("neighbours"), len(self._tags))
+        self.feature_mean = self._tagger.feature_mean
         self._consensus = Consensus(bundle.part("consensus"))
         blocked = read_blocked_phrases(settings.blocked_words)
         self._is_tag_allowed = np.array([(tag,) not in blocked for tag in self._tags])
@@ -46,7 +47,8 @@ class Writer:
                 )
                 for beam in np.flatnonzero(np.isfinite(log_probabilities))
             ]
-            drafts.append(Draft(tags=self._best(near.tag_scores[segment]), candidates=candidates))
+            tags, familiarity = self._best(near.tag_scores[segment]), near.familiarity[segment]
+            drafts.append(Draft(tags=tags, candidates=candidates, familiarity=familiarity))
         return drafts
 
     def _best(self, tag_scores: np.ndarray) -> dict[str, float]:

@@ -29,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         status: int = parsed.run(parsed)
     except ReelcapError as error:
-        logging.getLogger("reelcap").error("%s", error)
+        logging.getLogger("reelcap").error("%s", " ".join(str(error).splitlines()))
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 130

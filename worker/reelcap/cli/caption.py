@@ -1,38 +1,75 @@
 import argparse
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 
 from reelcap.cli import flags
-from reelcap.cli.output import describe
-from reelcap.messages import ClipEvent, ClipFailure, Result
+from reelcap.cli.destinations import destination
+from reelcap.cli.formats import FORMATS, as_text
+from reelcap.errors import ErrorCode
+from reelcap.messages import ClipEvent, ClipFailure, Result, printable
 from reelcap.progress import print_beside_progress, progress_bar
 from reelcap.settings import CaptionerSettings
+from reelcap.video.folders import is_named_as_video
+
+_FORMAT_OF_SUFFIX = {f".{name}": name for name in FORMATS} | {".jsonl": "json", ".ndjson": "json"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_clips(parser)
-    parser.add_argument("--json", action="store_true", help="one line of JSON per input, in order")
+    layouts = parser.add_mutually_exclusive_group()
+    layouts.add_argument("--format", choices=FORMATS, help="default: by --out's suffix, else text")
+    layouts.add_argument(
+        "--json",
+        action="store_const",
+        dest="format",
+        const="json",
+        help="a line per input, in order",
+    )
+    parser.add_argument("--out", type=Path, metavar="PATH", help="a file; for vtt or srt, a folder")
+    choices = parser.add_mutually_exclusive_group()
+    for name, meaning in [
+        ("resume", "skip clips that --out holds"),
+        ("overwrite", "replace --out"),
+    ]:
+        choices.add_argument(
+            f"--{name}", action="store_const", dest="if_there", const=name, help=meaning
+        )
     flags.add_settings(parser, CaptionerSettings)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    settings = CaptionerSettings.load(**flags.given_settings(arguments, CaptionerSettings))
+    suffix = arguments.out.suffix.lower() if arguments.out else ""
+    layout = arguments.format or _FORMAT_OF_SUFFIX.get(suffix, "text")
+    output = destination(layout, arguments.out, arguments.if_there or "refuse")
+    events = flags.given_events(flags.given_clips(arguments), arguments)
+    # In a folder, a file with an unknown suffix or none may turn out to be anything.
+    folders = tuple(
+        f"{Path(name)}/".removeprefix("./") for name in arguments.inputs if Path(name).is_dir()
+    )
+    doubtful = {
+        event.uri
+        for event in events
+        if event.uri.startswith(folders) and not is_named_as_video(event.uri)
+    } - set(arguments.inputs)
     has_failed = False
-    for result in caption_all(flags.given_clips(arguments.inputs, arguments), arguments):
-        is_failure = isinstance(result, ClipFailure)
-        has_failed |= is_failure
-        if arguments.json:
-            print_beside_progress(result.model_dump_json())
-        elif not is_failure:
-            print_beside_progress(describe(result))
+    for result in caption_all(output.prepare(events), settings, doubtful):
+        has_failed |= isinstance(result, ClipFailure)
+        output.write(result)
     return int(has_failed)
 
 
-def caption_all(events: Sequence[ClipEvent], arguments: argparse.Namespace) -> Iterator[Result]:
+def caption_all(
+    events: Sequence[ClipEvent],
+    settings: CaptionerSettings,
+    skip_unless_video: Collection[str] = (),
+) -> Iterator[Result]:
     """With progress and failures on stderr."""
     from reelcap.captioner import Captioner
 
     with (
-        Captioner(**flags.given_settings(arguments, CaptionerSettings)) as captioner,
+        Captioner(**dict(settings)) as captioner,
         progress_bar("Captioning", len(events), events) as bar,
     ):
 
@@ -41,7 +78,12 @@ def caption_all(events: Sequence[ClipEvent], arguments: argparse.Namespace) -> I
             bar.update(0)
 
         for result in captioner.caption_many(events, show_position):
-            if isinstance(result, ClipFailure):
-                print_beside_progress(f"reelcap: {describe(result)}", sys.stderr)
-            yield result
             bar.update()
+            if isinstance(result, ClipFailure):
+                if result.error.code == ErrorCode.NOT_A_VIDEO and result.uri in skip_unless_video:
+                    print_beside_progress(
+                        f"reelcap: skipped {printable(str(result.uri))}\n", sys.stderr
+                    )
+                    continue
+                print_beside_progress(f"reelcap: {as_text(result)}", sys.stderr)
+            yield result

@@ -5,7 +5,7 @@ from pathlib import Path
 from reelcap.cli import flags
 from reelcap.cli.caption import caption_all
 from reelcap.errors import UsageError
-from reelcap.inputs import event_for
+from reelcap.inputs import events_for
 from reelcap.messages import CaptionEvent
 from reelcap.settings import CaptionerSettings
 from reelcap.training import metrics
@@ -26,7 +26,10 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.captions:
         captions = _given_captions(arguments.captions, dataset)
     else:
-        results = caption_all([event_for(str(path)) for path in dataset.clips.values()], arguments)
+        settings = CaptionerSettings.load(**flags.given_settings(arguments, CaptionerSettings))
+        results = caption_all(
+            events_for([{"uri": str(p)} for p in dataset.clips.values()]), settings
+        )
         captions = {
             clip_id: result.caption or ""
             for clip_id, result in zip(dataset.clips, results, strict=True)

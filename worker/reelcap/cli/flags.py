@@ -1,11 +1,13 @@
 """Flags that several commands share, and one for each setting."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 from pydantic.fields import FieldInfo
 
-from reelcap.inputs import event_for, expand
+from reelcap.errors import UsageError
+from reelcap.inputs import Fields, events_for, listed_clips, named_clips
 from reelcap.messages import ClipEvent
 from reelcap.settings import Settings
 
@@ -35,7 +37,16 @@ def given_settings(arguments: argparse.Namespace, kind: type[Settings]) -> dict[
 
 
 def add_clips(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="a file, folder or URL")
+    parser.add_argument("inputs", nargs="*", metavar="INPUT", help="a file, folder or URL")
+    parser.add_argument(
+        "--list",
+        type=Path,
+        action="append",
+        default=[],
+        dest="lists",
+        metavar="FILE",
+        help="clips as JSON lines, a table with a uri column, or one a line",
+    )
     parser.add_argument("--start-seconds", type=float, metavar="S", help="where to start")
     parser.add_argument("--end-seconds", type=float, metavar="S", help="where to stop")
     parser.add_argument(
@@ -46,10 +57,20 @@ def add_clips(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def given_clips(inputs: list[str], arguments: argparse.Namespace, **more: Any) -> list[ClipEvent]:
+def given_clips(arguments: argparse.Namespace) -> list[Fields]:
+    if not (arguments.inputs or arguments.lists):
+        raise UsageError("name a file, folder or URL, or give --list")
+    named = [clip for name in arguments.inputs for clip in named_clips(name)]
+    return named + [clip for path in arguments.lists for clip in listed_clips(path)]
+
+
+def given_events(
+    clips: list[Fields], arguments: argparse.Namespace, **more: Any
+) -> list[ClipEvent]:
+    """Flags fill in what a list leaves open."""
     names = ("start_seconds", "end_seconds", "tags", "include_embedding")
-    fields = {name: getattr(arguments, name) for name in names}
-    return [event_for(uri, **fields, **more) for uri in expand(inputs)]
+    defaults = {name: getattr(arguments, name) for name in names} | more
+    return events_for([defaults | clip for clip in clips])
 
 
 def positive_int(text: str) -> int:

@@ -5,7 +5,7 @@ from itertools import islice
 from pydantic import ValidationError
 
 from reelcap.cli import flags
-from reelcap.cli.output import describe
+from reelcap.cli.formats import as_json, as_text
 from reelcap.messages import CaptionEvent, ClipFailure, Result
 from reelcap.settings import KafkaSettings
 
@@ -36,5 +36,5 @@ def run(arguments: argparse.Namespace) -> int:
             log.error("partition %d, offset %d is not a result", record.partition, record.offset)
             status = 1
         else:
-            print(result.model_dump_json() if arguments.json else describe(result), flush=True)
+            print(as_json(result) if arguments.json else as_text(result), end="", flush=True)
     return status

@@ -36,14 +36,14 @@ class Watched(Entry):
     """All that decoding and the ConvNet gave."""
 
     facts: VideoFacts
-    segment_starts_seconds: list[float]
+    shot_starts_seconds: list[float]
     feature_bytes: bytes
 
     @property
     def features(self) -> np.ndarray:
-        """(segments, FEATURE_WIDTH), unit length."""
-        flat = np.frombuffer(self.feature_bytes, "<f4")
-        return flat.reshape(len(self.segment_starts_seconds), -1)
+        """(shots, FEATURE_WIDTH), unit length, or zero where there is nothing to see."""
+        flat = np.frombuffer(self.feature_bytes, "<f2")
+        return flat.reshape(len(self.shot_starts_seconds), -1).astype(np.float32)
 
 
 class Candidate(BaseModel):
@@ -53,10 +53,11 @@ class Candidate(BaseModel):
 
 
 class Draft(BaseModel):
-    """One segment, before outside tags have their say."""
+    """One scene, before outside tags have their say."""
 
     tags: dict[str, float]  # predicted, best first
     candidates: list[Candidate]
+    familiarity: float  # the mean cosine to its neighbours among the training videos
 
 
 class Drafted(Entry):
@@ -67,8 +68,8 @@ def watched_key(media_digest: str, sampling: Sampling, precision: str) -> str:
     return _key("features", media_digest, *astuple(sampling), precision, FEATURE_VERSION)
 
 
-def drafted_key(watched: Watched, writer_version: str) -> str:
-    return _key("sentences", hashlib.sha256(watched.feature_bytes).hexdigest(), writer_version)
+def drafted_key(features: np.ndarray, writer_version: str) -> str:
+    return _key("sentences", hashlib.sha256(features.tobytes()).hexdigest(), writer_version)
 
 
 def _key(kind: str, *parts: object) -> str:

@@ -16,13 +16,14 @@ _VECTOR_SCALE, _TAG_SCALE = 8, 4  # bring the context's parts to a like size for
 class Neighbourhoods:
     videos: np.ndarray  # (segments, neighbours), rows of the bundle's tables
     weights: np.ndarray  # (segments, neighbours), each row sums to 1
+    familiarity: np.ndarray  # (segments,), the weighted mean cosine to them
     tag_scores: np.ndarray  # (segments, tags), the share of captions expected to hold each
     contexts: np.ndarray  # (segments, context): the feature with the tags embedded beside it
 
 
 class NeighbourTagger:
     def __init__(self, arrays: Arrays, tag_count: int) -> None:
-        self._feature_mean = arrays["feature_mean"]
+        self.feature_mean: np.ndarray = arrays["feature_mean"]
         self._key_basis = arrays["key_basis"].astype(np.float32)  # (FEATURE_WIDTH, key)
         self._keys = arrays["keys"].astype(np.float32)  # (videos, key)
         self._tags = SparseRows(**subset(arrays, "tags"))
@@ -31,16 +32,17 @@ class NeighbourTagger:
 
     def centre(self, pooled_features: np.ndarray) -> np.ndarray:
         """CLIP's features all lean one way; what is left tells clips apart."""
-        return unit(pooled_features - self._feature_mean)
+        return unit(pooled_features - self.feature_mean)
 
     def find(self, centred: np.ndarray, leave_out: np.ndarray | None = None) -> Neighbourhoods:
         """(segments, FEATURE_WIDTH). In training, `leave_out` names each segment's own video."""
         cosines = centred @ self._key_basis @ self._keys.T
         if leave_out is not None:
-            cosines[np.arange(len(cosines)), leave_out] = -np.inf
+            cosines[np.arange(len(cosines)), leave_out] = -2  # below any cosine
         count = min(_NEIGHBOURS, len(self._keys))
         videos = np.argpartition(cosines, -count)[:, -count:]
-        weights = np.exp(np.take_along_axis(cosines, videos, 1) / _TEMPERATURE)
+        cosines = np.take_along_axis(cosines, videos, 1)
+        weights = np.exp(cosines / _TEMPERATURE)
         weights /= weights.sum(1, keepdims=True)
         tag_scores = np.stack(
             [
@@ -50,4 +52,6 @@ class NeighbourTagger:
         )
         mean_keys = unit(np.einsum("sn,snk->sk", weights, self._keys[videos]))
         parts = [_VECTOR_SCALE * centred, _VECTOR_SCALE * mean_keys, _TAG_SCALE * tag_scores]
-        return Neighbourhoods(videos, weights, tag_scores, np.hstack(parts, dtype=np.float32))
+        familiarity = (weights * cosines).sum(1)
+        contexts = np.hstack(parts, dtype=np.float32)
+        return Neighbourhoods(videos, weights, familiarity, tag_scores, contexts)

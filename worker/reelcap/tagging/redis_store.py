@@ -51,8 +51,8 @@ class RedisStore:
     def forget_tags(self, clip_id: str) -> None:
         try:
             self._ask("DEL", _tags_key(clip_id))
-        except redis.ReadOnlyError as error:
-            raise ServiceDown(f"Redis cannot delete tags: {error}") from None
+        except (redis.ReadOnlyError, ServiceDown) as error:
+            raise ServiceDown(f"a deletion waits to clear its clip's tags: {error}") from None
 
     def _ask(self, *command: Any) -> Any:
         """None for a key of another type. While Redis is down, fails at once between tries."""

@@ -37,7 +37,8 @@ class Dataset:
 
 def read_captions(path: Path) -> dict[str, list[str]]:
     captions: dict[str, list[str]] = {}
-    for line, (clip_id, caption) in read_table(path, ["clip_id", "caption"]):
+    for line, row in read_table(path, ["clip_id", "caption"]):
+        clip_id, caption = row.get("clip_id"), row.get("caption", "")
         if not clip_id or not split_words(caption):
             raise UsageError(f"{path}, line {line}: a row needs a clip_id and a caption")
         captions.setdefault(clip_id, []).append(caption)

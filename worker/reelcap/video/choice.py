@@ -1,70 +1,55 @@
-"""Folds samples into segments, and picks the frames of each that add something."""
+"""Picks the few frames of a shot that add something. Runs in a decoder."""
 
-from collections.abc import Iterable, Iterator
-from itertools import groupby, islice
+from collections.abc import Iterable
 
 import numpy as np
 
 from reelcap.bundle import FRAME_SIDE, MAX_CHUNK_FRAMES
-from reelcap.video.chunks import FrameChunk
 from reelcap.video.sampling import Sample
 
-SEGMENT_SECONDS = 30
+_USUAL_SCENE_SECONDS = 15
 _MAX_CANDIDATES = 96
 _SKETCH_SIDE = 8
 # Distances are mean differences between sketches, in levels of 255.
-_DRIFT = 20.0  # added from a segment's start to its end, for change that a sketch cannot see
+_DRIFT = 20.0  # added from a shot's start to its end, for change that a sketch cannot see
 _LEAST_GAIN = 1.8
 
 
-def chunks(samples: Iterable[Sample], every_sample: bool) -> Iterator[FrameChunk]:
-    segment_start: float | None = None
-
-    def segment_of(sample: Sample) -> float:
-        nonlocal segment_start
-        if segment_start is None or sample.time_seconds >= segment_start + SEGMENT_SECONDS:
-            segment_start = sample.time_seconds
-        return segment_start
-
-    for start_seconds, segment in groupby(samples, segment_of):
-        pictures = (sample.picture for sample in segment)
-        if every_sample:
-            while batch := list(islice(pictures, MAX_CHUNK_FRAMES)):
-                yield FrameChunk(start_seconds, np.stack(batch), np.ones(len(batch), np.float32))
-        else:
-            yield FrameChunk(start_seconds, *informative_frames(pictures))
-
-
-def informative_frames(pictures: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def informative_frames(
+    samples: Iterable[Sample], is_whole_clip: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
     """A few pictures, and for each the number of samples that look most like it."""
-    candidates, counts = _thin_evenly(pictures)
-    sketches = np.stack([_sketch(picture) for picture in candidates])
+    candidates, counts = _thin_evenly(samples)
+    sketches = np.stack([sketch(sample.picture) for sample in candidates])
     moments = np.arange(len(candidates)) / len(candidates)
-    distances = np.stack([np.abs(sketches - sketch).mean(1) for sketch in sketches])
+    distances = np.stack([np.abs(sketches - other).mean(1) for other in sketches])
     distances = distances + _DRIFT * np.abs(moments[:, None] - moments)
-    chosen = _medoids(distances, counts / counts.sum())
+    # A brief shot is a small part of its scene, so it gets fewer frames than a clip as brief.
+    seconds = candidates[-1].time_seconds - candidates[0].time_seconds
+    importance = 1 if is_whole_clip else min(1, seconds / _USUAL_SCENE_SECONDS)
+    chosen = _medoids(distances, (importance + 1e-6) * counts / counts.sum())
     weights = np.bincount(distances[chosen].argmin(0), counts, minlength=len(chosen))
-    return np.stack([candidates[index] for index in chosen]), weights.astype(np.float32)
+    return np.stack([candidates[index].picture for index in chosen]), weights.astype(np.float32)
 
 
-def _thin_evenly(pictures: Iterable[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
+def _thin_evenly(samples: Iterable[Sample]) -> tuple[list[Sample], np.ndarray]:
     """Bounds memory at any frame rate, by halving what is kept whenever it is full."""
-    kept: list[np.ndarray] = []
+    kept: list[Sample] = []
     step, total = 1, 0
-    for total, picture in enumerate(pictures, 1):
+    for total, sample in enumerate(samples, 1):
         if (total - 1) % step == 0:
             if len(kept) == _MAX_CANDIDATES:
                 kept, step = kept[::2], step * 2
-            kept.append(picture)
+            kept.append(sample)
     return kept, np.diff(np.arange(len(kept)) * step, append=total)
 
 
-def _sketch(picture: np.ndarray) -> np.ndarray:
+def sketch(picture: np.ndarray) -> np.ndarray:
     """Mean colours on a coarse grid, which small movements hardly change."""
     cell = FRAME_SIDE // 4 // _SKETCH_SIDE
     cells = picture[2::4, 2::4].reshape(_SKETCH_SIDE, cell, _SKETCH_SIDE, cell, 3)
-    sketch: np.ndarray = cells.mean((1, 3), dtype=np.float32).ravel()
-    return sketch
+    colours: np.ndarray = cells.mean((1, 3), dtype=np.float32).ravel()
+    return colours
 
 
 def _medoids(distances: np.ndarray, shares: np.ndarray) -> list[int]:

@@ -17,7 +17,7 @@ class Sampling:
 
 @dataclass(frozen=True)
 class FrameChunk:
-    segment_start_seconds: float
+    shot_start_seconds: float
     frames_rgb: np.ndarray  # (frames, side, side, 3), uint8
     weights: np.ndarray  # (frames,), how many samples each frame stands for
 

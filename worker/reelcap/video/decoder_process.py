@@ -3,6 +3,7 @@
 import resource
 import sys
 import time
+from contextlib import closing
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from typing import BinaryIO
@@ -11,14 +12,14 @@ import av
 
 from reelcap.errors import BadClip, ErrorCode
 from reelcap.processes import exit_with_parent
-from reelcap.video.choice import chunks
 from reelcap.video.chunks import Progress, Sampling
-from reelcap.video.sampling import Sampler, open_container
+from reelcap.video.sampling import Sampler
+from reelcap.video.shots import chunks
 
 _PROGRESS_SECONDS = 0.5
 
 
-def decode(file: BinaryIO, sampling: Sampling, parent: Connection) -> None:
+def decode(file: BinaryIO, sampling: Sampling, max_seconds: float, parent: Connection) -> None:
     reported_at = time.monotonic()
 
     def report(position_seconds: float) -> None:
@@ -27,15 +28,13 @@ def decode(file: BinaryIO, sampling: Sampling, parent: Connection) -> None:
             parent.send(Progress(position_seconds))
             reported_at = time.monotonic()
 
-    file.seek(0)
-    with open_container(file) as container:
-        sampler = Sampler(container, sampling, report)
-        for chunk in chunks(sampler.samples(), sampling.every_sample):
+    with closing(Sampler(file, sampling, max_seconds, report)) as sampler:
+        for chunk in chunks(sampler, sampling.every_sample):
             parent.send(chunk)
         parent.send(sampler.facts())
 
 
-def main(connection_fd: int, memory_bytes: int) -> None:
+def main(connection_fd: int, memory_bytes: int, max_seconds: float) -> None:
     exit_with_parent()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux":
@@ -46,7 +45,7 @@ def main(connection_fd: int, memory_bytes: int) -> None:
         sampling = parent.recv()
         with open(recv_handle(parent), "rb", buffering=0) as file:
             try:
-                decode(file, sampling, parent)
+                decode(file, sampling, max_seconds, parent)
             except BadClip as error:
                 parent.send(error)
             except MemoryError:
@@ -58,6 +57,6 @@ def main(connection_fd: int, memory_bytes: int) -> None:
 
 if __name__ == "__main__":
     try:
-        main(*map(int, sys.argv[1:]))
+        main(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3]))
     except (EOFError, ConnectionError):
         sys.exit(0)  # the parent is gone

@@ -20,7 +20,7 @@ from reelcap.video.chunks import FrameChunk, Progress, Sampling, VideoFacts
 _TICK_SECONDS = 0.1
 _START_SECONDS = 60
 _SLOW_SECONDS = 2  # a clip that holds a decoder for longer no longer keeps others waiting
-_SLOW_DECODERS_PER_CORE = 3
+_SLOW_DECODERS_PER_CORE = 5  # more than one partition can fill; few enough to bound memory
 
 Message = FrameChunk | Progress | VideoFacts | BadClip
 
@@ -30,12 +30,13 @@ class DecoderLost(BadClip):
 
 
 class _Decoder:
-    def __init__(self, memory_bytes: int) -> None:
+    def __init__(self, settings: DecoderSettings) -> None:
+        limits = [settings.decoder_memory_bytes, settings.max_duration_seconds]
         self._connection, theirs = Pipe()
         with theirs:
             self.process = start_child(
                 "reelcap.video.decoder_process",
-                [str(theirs.fileno()), str(memory_bytes)],
+                list(map(str, [theirs.fileno(), *limits])),
                 pass_fds=[theirs.fileno()],
                 stdout=subprocess.DEVNULL,
             )
@@ -85,7 +86,7 @@ class DecoderPool:
     def __init__(self, settings: DecoderSettings) -> None:
         self.size = settings.decoders or usable_cores()
         self._settings = settings
-        self._idle = [_Decoder(settings.decoder_memory_bytes)]  # starts up beside the models
+        self._idle = [_Decoder(settings)]  # starts up beside the models
         self._busy_since: dict[_Decoder, float] = {}
         self._queue: deque[object] = deque()
         self._changed = threading.Condition()
@@ -163,4 +164,4 @@ class DecoderPool:
             if decoder.process.poll() is None:
                 return decoder
             decoder.kill()
-        return _Decoder(self._settings.decoder_memory_bytes)
+        return _Decoder(self._settings)

@@ -3,12 +3,16 @@
 import socket
 import ssl
 import threading
-from collections.abc import Iterator
+import time
+from base64 import b64encode
+from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
 from functools import cache
 from typing import BinaryIO
-from urllib.parse import unquote, urljoin
+from urllib.parse import parse_qsl, unquote_to_bytes, urljoin
 
 import urllib3
 from urllib3.exceptions import ConnectTimeoutError, HTTPError, LocationValueError, SSLError
@@ -19,20 +23,48 @@ from reelcap.video.trust import Trust
 
 _MAX_REDIRECTS = 10
 _TIMEOUT = urllib3.Timeout(connect=5, read=20)
-_BLOCK_BYTES = 2**20
+BLOCK_BYTES = 2**20
+_SLOWEST_BYTES_PER_SECOND = 10_000  # after the first minute
+_ORDINARY_BYTES = 32 * 2**20
 _PORTS = {"http": 80, "https": 443}
 
 
-def download(
-    uri: str, into: BinaryIO, trust: Trust | None, max_bytes: int, cancelled: threading.Event
-) -> None:
+@dataclass(frozen=True)
+class Body:
+    """Where a download goes."""
+
+    file: BinaryIO
+    max_bytes: int
+    cancelled: threading.Event
+
+    def fill(self, blocks: Iterable[bytes], stated_bytes: int | None) -> None:
+        """`blocks` must raise if they end short of the stated length."""
+        check_size(stated_bytes or 0, self.max_bytes)
+        started = time.monotonic()
+        for block in blocks:
+            if self.file.tell() < _SLOWEST_BYTES_PER_SECOND * (time.monotonic() - started - 60):
+                raise TryAgain(f"the source sends under {_SLOWEST_BYTES_PER_SECOND} bytes a second")
+            if self.cancelled.is_set():
+                raise CancelledError
+            check_size(self.file.tell() + len(block), self.max_bytes)
+            try:
+                self.file.write(block)
+                self.file.flush()
+            except OSError as error:
+                # With room for this much, the disk is sound and it is the clip that does not fit.
+                kind = TryAgain if self.file.tell() > _ORDINARY_BYTES else DeploymentFault
+                raise kind(f"cannot write a download to TMPDIR: {error.strerror}") from None
+
+
+def download(uri: str, into: Body, trust: Trust | None) -> None:
     for _ in range(_MAX_REDIRECTS + 1):
         url = _parse(uri)
         try:
             with _get(url, trust) as response:
                 if not (location := response.get_redirect_location()):
-                    _check_status(url, response.status)
-                    return _copy(response, into, max_bytes, cancelled)
+                    _check_status(url, response)
+                    blocks = iter(lambda: response.read1(BLOCK_BYTES, decode_content=True), b"")
+                    return into.fill(blocks, response.length_remaining)
         except SSLError as error:
             raise TryAgain(f"TLS with {url.host} failed: {error}") from None
         except HTTPError as error:  # its text may hold the signed query string
@@ -72,8 +104,9 @@ def _get(url: Url, trust: Trust | None) -> Iterator[urllib3.BaseHTTPResponse]:
     addresses = _resolve(host, port)
     if trust:
         trust.check_host(host, port, addresses)
-    headers = urllib3.make_headers(user_agent="reelcap", basic_auth=url.auth and unquote(url.auth))
-    headers["host"] = str(url.netloc)
+    headers = {"Host": str(url.netloc), "User-Agent": "reelcap"}
+    if url.auth:
+        headers["Authorization"] = f"Basic {b64encode(unquote_to_bytes(url.auth)).decode()}"
     for address in addresses:
         pool = (
             urllib3.HTTPSConnectionPool(address, port, server_hostname=host, ssl_context=_tls())
@@ -114,27 +147,26 @@ def _resolve(host: str, port: int) -> list[str]:
     return list(dict.fromkeys(str(address[0]) for *_, address in found))
 
 
-def _check_status(url: Url, status: int) -> None:
-    answer = f"{url.host} answered HTTP {status}"
+def _check_status(url: Url, response: urllib3.BaseHTTPResponse) -> None:
+    status, answer = response.status, f"{url.host} answered HTTP {response.status}"
+    if status == 200:
+        return
     if status in (408, 425, 429) or status >= 500:
         raise TryAgain(answer)
-    if status in (404, 410):
-        raise BadClip(ErrorCode.SOURCE_NOT_FOUND, answer)
-    if status != 200:
-        raise BadClip(ErrorCode.SOURCE_DENIED, f"{answer}; if the link is signed, has it expired?")
+    if status != 404 and url.query and _has_expired(url.query, response.read(4096)):
+        raise BadClip(ErrorCode.LINK_EXPIRED, f"{answer}: the signed link has expired")
+    code = ErrorCode.SOURCE_NOT_FOUND if status in (404, 410) else ErrorCode.SOURCE_DENIED
+    raise BadClip(code, answer)
 
 
-def _copy(
-    response: urllib3.BaseHTTPResponse, into: BinaryIO, max_bytes: int, cancelled: threading.Event
-) -> None:
-    """urllib3 raises if the body ends short of its stated length."""
-    check_size(response.length_remaining or 0, max_bytes)
-    while block := response.read1(_BLOCK_BYTES, decode_content=True):
-        if cancelled.is_set():
-            raise CancelledError
-        check_size(into.tell() + len(block), max_bytes)
-        try:
-            into.write(block)
-            into.flush()
-        except OSError as error:
-            raise DeploymentFault(f"cannot write a download to TMPDIR: {error.strerror}") from None
+def _has_expired(query: str, refusal: bytes) -> bool:
+    """By the words of S3, Google or Azure, or by the link's own date where a CDN gives none."""
+    fields = {name.lower(): value for name, value in parse_qsl(query)}
+    deadlines = []
+    with suppress(KeyError, ValueError):
+        deadlines.append(float(fields["expires"]))
+    with suppress(KeyError, ValueError):
+        signed_at = datetime.fromisoformat(fields["x-amz-date"]).timestamp()
+        deadlines.append(signed_at + float(fields["x-amz-expires"]))
+    is_said = b"expired" in refusal.lower() or b"specified time frame" in refusal
+    return is_said or any(deadline < time.time() for deadline in deadlines)

@@ -9,8 +9,17 @@ from reelcap.errors import UsageError
 _NOT_VIDEO = frozenset(
     ".csv .tsv .txt .md .json .jsonl .xml .yaml .yml .ini .log .db .nfo .pdf .html .py .zip "
     ".doc .docx .xls .xlsx .srt .vtt .ass .sub .aae .xmp .thm .part .tmp .crdownload "
-    ".jpg .jpeg .png .bmp .tif .tiff .heic .svg .mp3 .m4a .aac .wav .flac .opus".split()
+    ".jpg .jpeg .png .bmp .tif .tiff .heic .svg .webp .avif .dng "
+    ".mp3 .m4a .aac .wav .flac .opus".split()
 )
+_VIDEO = frozenset(
+    ".mp4 .m4v .mov .mkv .webm .avi .wmv .flv .mpg .mpeg "
+    ".ts .mts .m2ts .3gp .ogv .vob .mxf .gif".split()
+)
+
+
+def is_named_as_video(name: str) -> bool:
+    return Path(name).suffix.lower() in _VIDEO
 
 
 def video_files(folder: Path) -> list[Path]:

@@ -3,12 +3,15 @@
 Training uses this code too. A change to its output needs a new FEATURE_VERSION.
 """
 
+from functools import cache
+
 import numpy as np
 from av import VideoFrame
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import ColorPrimaries, ColorTrc, VideoReformatter
 
 from reelcap.bundle import FRAME_SIDE
 
+_HDR_CURVES = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
 _BLACK_LEVEL = 24  # of 255; compression leaves bars a little above zero
 _THINNEST_BAR = FRAME_SIDE // 40
 _WIDEST_BAR = FRAME_SIDE * 3 // 8  # a phone video inside a cinema frame
@@ -24,24 +27,63 @@ class PictureMaker:
     def picture(self, frame: VideoFrame) -> np.ndarray:
         """-> (side, side, 3), uint8."""
         picture = _scale(self._whole, frame, FRAME_SIDE, FRAME_SIDE)
-        lit = picture[..., 1] > _BLACK_LEVEL  # green carries most of the brightness
+        black = _BLACK_LEVEL << 8 * (picture.itemsize - 1)
+        lit = picture[..., 1] > black  # green carries most of the brightness
         bar_rows, bar_columns = _bar_width(lit), _bar_width(lit.T)
         if bar_rows or bar_columns:
             # Scale again so that the content alone has the right size, and lose no detail.
             top, left = _enlarged_bar(bar_rows), _enlarged_bar(bar_columns)
             picture = _scale(self._enlarged, frame, FRAME_SIDE + 2 * left, FRAME_SIDE + 2 * top)
             picture = picture[top : top + FRAME_SIDE, left : left + FRAME_SIDE]
-        return np.ascontiguousarray(np.rot90(picture, quarter_turns(frame)))
+        is_transposed, x_step, y_step = orientation(frame)
+        picture = picture.transpose(1, 0, 2) if is_transposed else picture
+        picture = np.ascontiguousarray(picture[::y_step, ::x_step])
+        return _tone_mapped(picture, frame) if frame.color_trc in _HDR_CURVES else picture
 
 
-def quarter_turns(frame: VideoFrame) -> int:
-    """Anticlockwise, to show the frame upright."""
-    return round(frame.rotation / 90) % 4
+def orientation(frame: VideoFrame) -> tuple[bool, int, int]:
+    """How a player turns or mirrors it: whether to swap the axes, then each one's direction."""
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return False, 1, 1
+    x_to_x, x_to_y, _, y_to_x, y_to_y = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    is_transposed = abs(x_to_y) > abs(x_to_x)
+    to_x, to_y = (y_to_x, x_to_y) if is_transposed else (x_to_x, y_to_y)
+    return is_transposed, -1 if to_x < 0 else 1, -1 if to_y < 0 else 1
+
+
+def _tone_mapped(picture: np.ndarray, frame: VideoFrame) -> np.ndarray:
+    small = VideoFrame.from_ndarray(picture, "rgb48le")
+    small.color_trc, small.color_primaries = frame.color_trc, frame.color_primaries
+    mapped = _tone_mapper(frame.color_trc, frame.color_primaries).reformat(
+        small,
+        format="rgb24",
+        dst_color_trc=ColorTrc.BT709,
+        dst_color_primaries=ColorPrimaries.BT709,
+        threads=1,
+    )
+    return mapped.to_ndarray()
+
+
+@cache
+def _tone_mapper(curve: int, primaries: int) -> VideoReformatter:
+    """One per kind of HDR for the life of the process: its table takes seconds to build."""
+    return VideoReformatter()
 
 
 def _scale(scaler: VideoReformatter, frame: VideoFrame, width: int, height: int) -> np.ndarray:
-    scaled = scaler.reformat(frame, width, height, "rgb24", interpolation="BICUBIC", threads=1)
-    return scaled.to_ndarray()
+    """-> (height, width, 3): uint16 for HDR, which tone mapping would band, else uint8."""
+    has_alpha = frame.format.has_palette or any(c.is_alpha for c in frame.format.components)
+    layout = "rgb48le" if frame.color_trc in _HDR_CURVES else "rgba" if has_alpha else "rgb24"
+    fields = 2 if frame.interlaced_frame else 1  # FFmpeg scales them apart, keeping the comb
+    scaled = scaler.reformat(
+        frame, width, height * fields, layout, interpolation="BICUBIC", threads=1
+    )
+    pixels: np.ndarray = scaled.to_ndarray()
+    if fields == 2:
+        pixels = pixels[0::2] // 2 + pixels[1::2] // 2
+    if layout == "rgba":  # a player shows black where it is transparent, whatever is stored there
+        pixels = (pixels[..., :3] * (pixels[..., 3:] / 255)).astype(np.uint8)
+    return pixels
 
 
 def _bar_width(lit: np.ndarray) -> int:

@@ -1,24 +1,22 @@
-"""Every nth frame of a video file, by PyAV. Runs in a decoder process."""
+"""Every nth frame of a clip's time window. Runs in a decoder."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from typing import BinaryIO
 
 import av
 import numpy as np
-from av.container import InputContainer
-from av.stream import Disposition
 
 from reelcap.errors import BadClip, ErrorCode
 from reelcap.video.chunks import Sampling, VideoFacts
-from reelcap.video.pictures import PictureMaker, quarter_turns
+from reelcap.video.pictures import PictureMaker, orientation
+from reelcap.video.timeline import Timeline
 
-MAX_PIXELS = 8192 * 8192
 _USUAL_STRIDE = 10
-_ASSUMED_FPS = 25  # FFmpeg's own guess for a stream without timing
 _TIME_SLACK_SECONDS = 1e-4  # timestamps are rounded
-_TEXT_CODECS = {"ansi", "bintext", "idf", "xbin"}  # FFmpeg can draw a text file as a video
 
 
 @dataclass(frozen=True)
@@ -27,121 +25,95 @@ class Sample:
     picture: np.ndarray  # (side, side, 3), uint8
 
 
-def open_container(file: BinaryIO) -> InputContainer:
-    try:
-        # With no protocol allowed, a playlist cannot make FFmpeg open another file or host.
-        options = {"protocol_whitelist": "none"}
-        return av.open(file, "r", container_options=options, metadata_errors="replace")
-    except (av.FFmpegError, OSError) as error:
-        message = f"not a video, or cut off before its index: {error.strerror}"
-        raise BadClip(ErrorCode.NOT_A_VIDEO, message) from None
-
-
 class Sampler:
     def __init__(
-        self, container: InputContainer, sampling: Sampling, on_packet: Callable[[float], None]
+        self,
+        file: BinaryIO,
+        sampling: Sampling,
+        max_seconds: float,
+        on_packet: Callable[[float], None],
     ) -> None:
-        self._container, self._sampling, self._on_packet = container, sampling, on_packet
-        self._stream = _main_stream(container)
-        self._fps = float(self._stream.average_rate or self._stream.guessed_rate or _ASSUMED_FPS)
-        self._decoded_seconds = 0.0
-        self._reached_end = False
-        self._damaged_packets = 0
-        self._samples = 0
-        self._size = (0, 0)
+        self._open = partial(Timeline, file, on_packet)
+        self._start, self._end = sampling.start_seconds, sampling.end_seconds or math.inf
+        self._stride, self._max_seconds = sampling.frame_stride, max_seconds
+        self._timeline = self._open()
+        self._samples, self._size, self._has_read_all = 0, (0, 0), False
+
+    def close(self) -> None:
+        self._timeline.close()
+
+    def lasts(self, seconds: float) -> bool:
+        """Whether the window is that long. A header that says no is believed, to save the look."""
+        if self._start + seconds > min(self._end, self._timeline.claimed_seconds or math.inf):
+            return False
+        is_reached = self._timeline.reaches(self._start + seconds - _TIME_SLACK_SECONDS)
+        self._rewind()
+        return is_reached
 
     def samples(self) -> Iterator[Sample]:
-        stride = self._sampling.frame_stride or min(_USUAL_STRIDE, max(1, math.floor(self._fps)))
+        if self._timeline.claimed_seconds and self.lasts(self._max_seconds + 1):
+            raise self._too_long()
+        stride = self._stride or min(_USUAL_STRIDE, max(1, math.floor(self._timeline.fps)))
         maker = PictureMaker()
         for index, (time_seconds, frame) in enumerate(self._frames_in_window()):
+            if time_seconds > self._start + self._max_seconds:
+                raise self._too_long()
             if index == 0:
-                self._size = self._displayed_size(frame)
+                width = round(frame.width * self._timeline.pixel_aspect)
+                self._size = (
+                    (frame.height, width) if orientation(frame)[0] else (width, frame.height)
+                )
             if index % stride == 0:
                 self._samples += 1
                 yield Sample(time_seconds, maker.picture(frame))
 
     def facts(self) -> VideoFacts:
         """Call once `samples` is used up."""
+        decoded_seconds = self._timeline.decoded_seconds
         if not self._samples:
-            message = "no frame can be decoded"
-            if self._decoded_seconds:
-                message = f"no frame in the time window; frames end at {self._decoded_seconds:g} s"
-            raise BadClip(ErrorCode.NO_FRAMES, message)
-        # Headers lie, so believe one only about the part that was not read.
-        claimed_seconds = 0 if self._reached_end else (self._container.duration or 0) / av.time_base
-        warning = f"{self._damaged_packets} damaged packets were skipped"
+            is_outside = self._start or decoded_seconds
+            problem = "the time window holds no frame" if is_outside else "no frame can be decoded"
+            raise BadClip(ErrorCode.NO_FRAMES, problem)
+        # Believe the header only about the part that was not read.
+        claimed_seconds = 0 if self._has_read_all else self._timeline.claimed_seconds
         return VideoFacts(
-            duration_seconds=max(self._decoded_seconds, claimed_seconds),
-            end_seconds=min(self._decoded_seconds, self._sampling.end_seconds or math.inf),
+            duration_seconds=max(decoded_seconds, claimed_seconds),
+            end_seconds=min(decoded_seconds, self._end),
             width=self._size[0],
             height=self._size[1],
             frames_sampled=self._samples,
-            warnings=(warning,) if self._damaged_packets else (),
+            warnings=self._timeline.warnings(self._has_read_all),
         )
 
     def _frames_in_window(self) -> Iterator[tuple[float, av.VideoFrame]]:
-        start, end = self._sampling.start_seconds, self._sampling.end_seconds or math.inf
-        tick_seconds = float(self._stream.time_base or 0)
-        origin = self._stream.start_time
-        if start and origin is not None and tick_seconds:
-            self._container.seek(origin + int(start / tick_seconds), stream=self._stream)
-        time_seconds = -math.inf
-        for frame in self._frames():
-            origin = frame.pts if origin is None else origin
-            stamp = -1 if frame.pts is None or origin is None else frame.pts - origin
-            # Where a timestamp is missing or runs backwards, keep counting frames.
-            is_usable = stamp >= 0 and stamp * tick_seconds >= time_seconds
-            time_seconds = stamp * tick_seconds if is_usable else self._decoded_seconds
-            self._decoded_seconds = time_seconds + (frame.duration * tick_seconds or 1 / self._fps)
-            if time_seconds >= end - _TIME_SLACK_SECONDS:
+        has_begun = False
+        for time_seconds, frame in self._frames_from_before_start():
+            if time_seconds >= self._end - _TIME_SLACK_SECONDS:
                 return
-            if time_seconds >= start - _TIME_SLACK_SECONDS:
-                yield time_seconds, frame
-        self._reached_end = True
+            # The frame that is on screen at the start counts, though it may have come up earlier.
+            has_begun |= self._timeline.decoded_seconds > self._start + _TIME_SLACK_SECONDS
+            if has_begun:
+                yield max(time_seconds, self._start), frame
+        self._has_read_all = True
 
-    def _frames(self) -> Iterator[av.VideoFrame]:
-        try:
-            for packet in self._container.demux(self._stream):
-                self._on_packet(self._decoded_seconds)
-                self._damaged_packets += packet.is_corrupt
-                yield from self._decode(packet)
-        except MemoryError:
-            raise
-        except (av.FFmpegError, OSError):  # the container breaks off
-            self._damaged_packets += 1
-            yield from self._decode(None)
+    def _frames_from_before_start(self) -> Iterator[tuple[float, av.VideoFrame]]:
+        """In formats without an index, a seek can land past the key frame that is needed."""
+        margin_seconds = 0.0
+        while margin_seconds < self._start:
+            self._timeline.seek(self._start - margin_seconds)
+            frames = self._timeline.frames()
+            first = next(frames, None)
+            if first and first[0] <= self._start + _TIME_SLACK_SECONDS:
+                self._timeline.damaged_packets = 0  # those before the key frame
+                return chain([first], frames)
+            margin_seconds = 4 * margin_seconds + 2
+            self._rewind()
+        return self._timeline.frames()
 
-    def _decode(self, packet: "av.Packet[av.VideoStream] | None") -> list[av.VideoFrame]:
-        try:
-            return self._stream.decode(packet)
-        except MemoryError:
-            raise
-        except av.FFmpegError:
-            self._damaged_packets += packet is None or not packet.is_corrupt
-            return []
+    def _rewind(self) -> None:
+        self._timeline.close()
+        self._timeline = self._open()
 
-    def _displayed_size(self, frame: av.VideoFrame) -> tuple[int, int]:
-        width = round(frame.width * (self._stream.sample_aspect_ratio or 1))
-        return (frame.height, width) if quarter_turns(frame) % 2 else (width, frame.height)
-
-
-def _main_stream(container: InputContainer) -> av.VideoStream:
-    streams = [
-        stream
-        for stream in container.streams.video
-        if stream.codec_context
-        and stream.codec_context.name not in _TEXT_CODECS
-        and not stream.disposition & Disposition.attached_pic
-    ]
-    if not streams:
-        held = "sound but no picture" if container.streams.audio else "no picture that can be read"
-        raise BadClip(ErrorCode.NOT_A_VIDEO, f"the file has {held}")
-    stream = max(
-        streams, key=lambda s: (bool(s.disposition & Disposition.default), s.width * s.height)
-    )
-    if stream.width * stream.height > MAX_PIXELS:
-        message = f"{stream.width}x{stream.height} is past the limit of {MAX_PIXELS} pixels a frame"
-        raise BadClip(ErrorCode.LIMIT_EXCEEDED, message)
-    stream.codec_context.thread_count = 1  # the other cores have clips of their own
-    stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}  # the size may change midway
-    return stream
+    def _too_long(self) -> BadClip:
+        problem = f"the video is longer than max_duration_seconds ({self._max_seconds:g})"
+        return BadClip(ErrorCode.LIMIT_EXCEEDED, f"{problem}; caption it in windows")

@@ -8,17 +8,19 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import unquote
 
 from reelcap.errors import BadClip, DeploymentFault, ErrorCode, TryAgain
-from reelcap.video.download import check_size, download
+from reelcap.video.download import BLOCK_BYTES, Body, check_size, download
 from reelcap.video.trust import Trust, scheme_of
 
-_BLOCK_BYTES = 2**20
+if TYPE_CHECKING:
+    from reelcap.video.s3 import S3
 
 
 @dataclass(frozen=True)
@@ -50,13 +52,32 @@ class Sources:
         if scheme in ("", "file"):
             with self._open_file(local_path(uri)) as file:
                 yield file
-        elif scheme in ("http", "https"):
+        elif scheme in ("http", "https", "s3"):
             with _nameless_file() as file:
-                download(uri, file, self.trust, self.max_bytes, cancelled)
+                body = Body(file, self.max_bytes, cancelled)
+                self._read_s3(uri, body) if scheme == "s3" else download(uri, body, self.trust)
                 yield file
         else:
-            message = f"cannot read {scheme}: URIs; give a path, or a file: or http(s): URL"
+            message = f"cannot read {scheme}: URIs; give a path, or a file, http(s) or s3 URL"
             raise BadClip(ErrorCode.UNSUPPORTED_SOURCE, message)
+
+    def _read_s3(self, uri: str, into: Body) -> None:
+        bucket, _, key = uri[len("s3://") :].partition("/")
+        if self.trust:
+            self.trust.check_bucket(bucket)
+        try:
+            self._s3.read(bucket, key, into)
+        except DeploymentFault as fault:
+            if self.trust:
+                raise
+            # A command cannot wait to be mended, and its other inputs should still be done.
+            raise BadClip(ErrorCode.SOURCE_DENIED, str(fault)) from None
+
+    @cached_property
+    def _s3(self) -> "S3":
+        from reelcap.video.s3 import S3  # boto3 is slow to import
+
+        return S3()
 
     def _open_file(self, path: Path) -> BinaryIO:
         if "\0" in str(path):
@@ -100,19 +121,25 @@ def _open_error(error: OSError) -> Exception:
     return TryAgain(message)
 
 
-def _nameless_file() -> BinaryIO:
+@contextmanager
+def _nameless_file() -> Iterator[BinaryIO]:
     """Having no name, it is gone with the process, however that ends."""
     try:
-        return tempfile.TemporaryFile()
+        file = tempfile.TemporaryFile()  # noqa: SIM115
     except OSError as error:
         raise DeploymentFault(f"cannot make a file in TMPDIR: {error.strerror}") from None
+    try:
+        yield file
+    finally:
+        with suppress(OSError):  # on a full disk, closing tries the failed write again
+            file.close()
 
 
 def _digest(file: BinaryIO, cancelled: threading.Event) -> str:
     digest = hashlib.sha256()
     try:
         file.seek(0)
-        while block := file.read(_BLOCK_BYTES):
+        while block := file.read(BLOCK_BYTES):
             if cancelled.is_set():
                 raise CancelledError
             digest.update(block)

@@ -24,9 +24,10 @@ def scheme_of(uri: str) -> str:
 
 def without_secrets(uri: str) -> str:
     """Drops a URL's credentials, query string and fragment."""
-    if not scheme_of(uri.lstrip()):
+    if not (scheme := scheme_of(uri.lstrip())):
         return uri
-    return re.split(r"[?#]", _CREDENTIALS.sub(r"\1", uri))[0]
+    anonymous = _CREDENTIALS.sub(r"\1", uri)
+    return anonymous if scheme == "s3" else re.split(r"[?#]", anonymous)[0]  # keys may hold both
 
 
 def is_public(address: str) -> bool:
@@ -51,6 +52,10 @@ class Trust:
         if not (names & self._hosts or all(map(is_public, addresses))):
             message = f"{host} is a private or loopback host, and not in REELCAP_ALLOWED_HOSTS"
             raise BadClip(ErrorCode.SOURCE_FORBIDDEN, message)
+
+    def check_bucket(self, bucket: str) -> None:
+        if bucket.lower() not in self._hosts:
+            raise BadClip(ErrorCode.SOURCE_FORBIDDEN, "the bucket is not in REELCAP_ALLOWED_HOSTS")
 
     def locate(self, path: Path) -> Path:
         """The real path, if it lies under a root that is there. Relative to the first root."""

@@ -1,0 +1,47 @@
+"""Writes the ConvNet's features of pictures with nothing to describe, for video/blank.py."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import av
+import numpy as np
+import safetensors.numpy
+
+from reelcap.arrays import unit
+from reelcap.bundle import FEATURE_VERSION
+from reelcap.inference.local import load_frame_encoder
+from reelcap.settings import RuntimeSettings
+from reelcap.video.blank import EXAMPLES_FILE
+from reelcap.video.pictures import PictureMaker
+
+PATTERNS = "smptebars smptehdbars pal75bars pal100bars testsrc testsrc2 rgbtestsrc yuvtestsrc"
+COLOURS = "black 0x101010 0x303030 gray silver white red lime blue yellow cyan magenta navy green"
+COLOURS += " maroon orange purple teal pink"
+SIZES = [(160, 120), (320, 240), (640, 360), (1280, 720)]
+
+
+def generated(source: str, count: int = 1) -> Iterator[av.VideoFrame]:
+    with av.open(source, format="lavfi") as container:
+        yield from islice(container.decode(), count)
+
+
+def frames() -> Iterator[av.VideoFrame]:
+    for colour in COLOURS.split():
+        yield from generated(f"color={colour}")
+    yield from generated("colorchart")
+    random = np.random.default_rng(0)
+    for width, height in SIZES:
+        for pattern in PATTERNS.split():
+            moments = 4 if pattern.startswith("testsrc") else 1  # these two move
+            yield from generated(f"{pattern}=size={width}x{height}:rate=0.7", moments)
+    for width, height in [(64, 48), *SIZES, (1920, 1080)]:
+        for channels in (1, 3):
+            for mean, spread in [(128, 70), (128, 20), (20, 15)]:
+                noise = random.normal(mean, spread, (height, width, channels)).clip(0, 255)
+                yield av.VideoFrame.from_ndarray(noise.astype(np.uint8).repeat(3 // channels, 2))
+
+
+if __name__ == "__main__":
+    pictures = np.stack([PictureMaker().picture(frame) for frame in frames()])
+    features = unit(load_frame_encoder("cpu", RuntimeSettings(precision="f32"))(pictures))
+    EXAMPLES_FILE.write_bytes(safetensors.numpy.save({FEATURE_VERSION: features.astype("f2")}))

@@ -1,0 +1,157 @@
+"""Where `reelcap caption` writes. Nothing is overwritten unasked, and a run can be resumed."""
+
+import csv
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Literal, Protocol
+
+from reelcap.cli.formats import CSV_COLUMNS, FORMATS, csv_cell, csv_lines
+from reelcap.errors import UsageError
+from reelcap.messages import CaptionEvent, ClipEvent, Result
+from reelcap.progress import print_beside_progress
+from reelcap.text_files import read_text
+from reelcap.video.trust import without_secrets
+
+IfThere = Literal["refuse", "overwrite", "resume"]
+
+_SUBTITLES = ("vtt", "srt")
+_CSV_HEADER = csv_lines([CSV_COLUMNS])
+
+
+class Destination(Protocol):
+    def prepare(self, events: Sequence[ClipEvent]) -> list[ClipEvent]:
+        """Returns the events that are still to do."""
+
+    def write(self, result: Result) -> None: ...
+
+
+def destination(layout: str, out: Path | None, if_there: IfThere) -> Destination:
+    if out is None:
+        if if_there != "refuse":
+            raise UsageError(f"--{if_there} needs --out")
+        return _Stdout(layout)
+    return (_Subtitles if layout in _SUBTITLES else _OneFile)(layout, out, if_there)
+
+
+class _Stdout:
+    def __init__(self, layout: str) -> None:
+        self._layout = layout
+
+    def prepare(self, events: Sequence[ClipEvent]) -> list[ClipEvent]:
+        if self._layout in _SUBTITLES and len(events) > 1:
+            raise UsageError(f"each clip needs its own {self._layout} file; add --out FOLDER")
+        print(_CSV_HEADER if self._layout == "csv" else "", end="")
+        return list(events)
+
+    def write(self, result: Result) -> None:
+        # A failure is on stderr already; only tables and JSON also give it a row.
+        if isinstance(result, CaptionEvent) or self._layout in ("json", "csv"):
+            print_beside_progress(FORMATS[self._layout](result))
+
+
+class _Subtitles:
+    """A file for each clip, in the folder `out`; or for one clip, the file `out`."""
+
+    def __init__(self, layout: str, out: Path, if_there: IfThere) -> None:
+        self._layout, self._out, self._if_there = layout, out, if_there
+
+    def prepare(self, events: Sequence[ClipEvent]) -> list[ClipEvent]:
+        paths = [self._path(event.clip_id) for event in events]
+        if len({str(path).casefold() for path in paths}) < len(paths):
+            raise UsageError("two clips would share a file; give --out a folder, and clips own ids")
+        with _writing(self._out):
+            is_there = [path.exists() for path in paths]
+            paths[0].parent.mkdir(parents=True, exist_ok=True)
+        if any(is_there) and self._if_there == "refuse":
+            raise _already_there(paths[is_there.index(True)])
+        keep = self._if_there == "resume"
+        return [
+            event for event, there in zip(events, is_there, strict=True) if not (there and keep)
+        ]
+
+    def write(self, result: Result) -> None:
+        if isinstance(result, CaptionEvent):
+            _replace(self._path(result.clip_id), FORMATS[self._layout](result))
+
+    def _path(self, clip_id: str) -> Path:
+        if self._out.suffix.lower() == f".{self._layout}":
+            return self._out
+        # An id from a list or a URL must not lead out of the folder.
+        parts = [part for part in PurePosixPath(clip_id).parts if part.strip("./")]
+        return self._out / f"{'/'.join(parts).replace(chr(0), '') or 'clip'}.{self._layout}"
+
+
+class _OneFile:
+    def __init__(self, layout: str, out: Path, if_there: IfThere) -> None:
+        self._layout, self._out, self._if_there = layout, out, if_there
+
+    def prepare(self, events: Sequence[ClipEvent]) -> list[ClipEvent]:
+        kept, done = [_CSV_HEADER] * (self._layout == "csv"), set()
+        if self._out.is_dir():
+            raise UsageError(f"{self._out} is a folder; for {self._layout}, --out names a file")
+        if self._out.is_file() and self._if_there == "refuse":
+            raise _already_there(self._out)
+        if self._out.is_file() and self._if_there == "resume":
+            wanted = {_name(event.clip_id, without_secrets(event.uri)) for event in events}
+            for line, name, has_failed in self._finished_lines():
+                if not (has_failed and name in wanted):  # which is tried again
+                    kept.append(line)
+                    done.add(name)
+        _replace(self._out, "".join(kept))
+        return [e for e in events if _name(e.clip_id, without_secrets(e.uri)) not in done]
+
+    def write(self, result: Result) -> None:
+        with _writing(self._out), self._out.open("a", encoding="utf-8") as file:
+            file.write(FORMATS[self._layout](result))
+
+    def _finished_lines(self) -> list[tuple[str, tuple[str, str], bool]]:
+        """Each with its clip and whether that failed; without a clip that was cut off."""
+        *lines, cut_off = read_text(self._out).split("\n")
+        try:
+            if self._layout == "json" and cut_off[:1] in "{":
+                rows = list(map(json.loads, lines))
+            elif self._layout == "csv" and f"{lines.pop(0)}\n" == _CSV_HEADER:
+                rows = list(csv.DictReader(lines, CSV_COLUMNS))
+            else:
+                raise ValueError
+            found = [
+                (f"{line}\n", _name(row["clip_id"], row["uri"]), bool(row.get("error")))
+                for line, row in zip(lines, rows, strict=True)
+            ]
+        except (ValueError, LookupError, TypeError):
+            raise UsageError(f"{self._out} is not reelcap's JSON or CSV: cannot resume") from None
+        if cut_off and self._layout == "csv":  # its other rows may be among the whole lines
+            return [entry for entry in found if entry[1] != found[-1][1]]
+        return found
+
+
+def _name(clip_id: str, uri: str) -> tuple[str, str]:
+    return csv_cell(clip_id), csv_cell(uri)
+
+
+def _already_there(path: Path) -> UsageError:
+    return UsageError(f"{path} exists; add --resume to go on with it, or --overwrite")
+
+
+def _replace(path: Path, text: str) -> None:
+    """Whole or not at all, so that an interrupted run loses nothing."""
+    with _writing(path):
+        if path.exists() and not path.is_file():  # a pipe, or /dev/stdout
+            path.write_text(text, encoding="utf-8")
+            return
+        path = path.resolve()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        unfinished = path.with_name(f".reelcap-{os.getpid()}.unfinished")
+        unfinished.write_text(text, encoding="utf-8")
+        unfinished.replace(path)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None

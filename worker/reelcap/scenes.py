@@ -1,0 +1,47 @@
+"""Joins neighbouring shots that show the same thing into scenes, each to get one caption."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from reelcap.arrays import unit
+
+_CUT_COST_SECONDS = 2.0  # a new scene must explain this much more of the video
+_MAX_SHOTS = 128  # in one scene, which keeps the work linear
+
+
+@dataclass(frozen=True)
+class Scene:
+    start_seconds: float
+    end_seconds: float
+    feature: np.ndarray | None  # (FEATURE_WIDTH,), unit length; None if there is nothing to see
+
+
+def find_scenes(bounds_seconds: list[float], features: np.ndarray, mean: np.ndarray) -> list[Scene]:
+    """(shots + 1,) and (shots, FEATURE_WIDTH), zero for a blank shot. `mean` is a usual feature.
+
+    The best cuts by dynamic programming: the more alike a scene's shots, the longer their sum.
+    """
+    durations = np.maximum(np.diff(bounds_seconds), 1e-3).astype(np.float32)
+    is_seen = np.count_nonzero(features, axis=1) > 0
+    best, starts = np.zeros(len(features) + 1), [0]
+    # Rows are the sums from each possible start to the present shot; blankness has its own axis.
+    sums = np.zeros((0, features.shape[1] + 1), np.float32)
+    for shot, feature in enumerate(features):
+        direction = np.append(unit(feature - mean) * is_seen[shot], not is_seen[shot])
+        sums = (
+            np.vstack([sums[1 - _MAX_SHOTS :], np.zeros_like(direction)])
+            + durations[shot] * direction
+        )
+        first = shot + 1 - len(sums)
+        totals = best[first : shot + 1] + np.linalg.norm(sums, axis=1) - _CUT_COST_SECONDS
+        best[shot + 1] = totals.max()
+        starts.append(first + int(totals.argmax()))
+
+    scenes, end = [], len(features)
+    while end:
+        shots = slice(starts[end], end)
+        pooled = unit(durations[shots] @ features[shots]) if is_seen[shots].any() else None
+        scenes.append(Scene(bounds_seconds[shots.start], bounds_seconds[end], pooled))
+        end = shots.start
+    return scenes[::-1]

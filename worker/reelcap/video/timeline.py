@@ -1,0 +1,147 @@
+"""A video file's frames, each with its time as a player would show it. Runs in a decoder."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import BinaryIO
+
+import av
+from av.format import Flags
+from av.stream import Disposition
+
+from reelcap.errors import BadClip, ErrorCode
+
+MAX_PIXELS = 8192 * 8192
+_ASSUMED_FPS = 25  # FFmpeg's own guess for a stream without timing
+_TEXT_CODECS = {"ansi", "bintext", "idf", "xbin"}  # FFmpeg can draw a text file as a video
+_CLOCK_JUMP_SECONDS = 10  # in a broadcast stream, a larger step is a new clock and not a pause
+
+
+class Timeline:
+    """One pass through a file's main video stream."""
+
+    def __init__(self, file: BinaryIO, on_packet: Callable[[float], None]) -> None:
+        file.seek(0)
+        try:
+            # With no protocol allowed, a playlist cannot make FFmpeg open another file or host.
+            options = {"protocol_whitelist": "none"}
+            self._container = av.open(
+                file, "r", container_options=options, metadata_errors="replace"
+            )
+        except (av.FFmpegError, OSError) as error:
+            message = f"not a video, or cut off before its index: {error.strerror}"
+            raise BadClip(ErrorCode.NOT_A_VIDEO, message) from None
+        self._on_packet = on_packet
+        self._stream = stream = _main_stream(self._container)
+        self._tick_seconds = float(stream.time_base or 0)
+        self._origin = stream.start_time
+        self._may_jump = Flags.ts_discont in Flags(self._container.format.flags)
+        self._has_no_pts = self._container.format.name == "avi"  # FFmpeg only guesses them
+        self._previous_seconds: float | None = None
+        self.fps = float(stream.average_rate or stream.guessed_rate or _ASSUMED_FPS)
+        self.pixel_aspect = float(stream.sample_aspect_ratio or 1)
+        self.claimed_seconds = (self._container.duration or 0) / av.time_base  # headers lie
+        self.decoded_seconds = 0.0
+        self.damaged_packets = 0
+
+    def close(self) -> None:
+        self._container.close()
+
+    def warnings(self, has_read_all: bool) -> tuple[str, ...]:
+        if self.damaged_packets:
+            return (f"the file is damaged or cut off ({self.damaged_packets} bad packets)",)
+        # The stream's own claim where it has one, since the sound may go on for longer.
+        claimed = (self._stream.duration or 0) * self._tick_seconds or self.claimed_seconds
+        if has_read_all and not self._may_jump and self.decoded_seconds < 0.97 * claimed - 0.5:
+            ends = f"the picture ends at {self.decoded_seconds:.1f} s of a stated {claimed:.1f} s"
+            return (f"{ends}; the file may be cut off",)
+        return ()
+
+    def seek(self, seconds: float) -> None:
+        """To a point at or before it, in most formats. A file without timing stays at its start."""
+        if seconds > 0 and self._origin is not None and self._tick_seconds:
+            with suppress(av.FFmpegError, OSError):
+                ticks = int(min(seconds / self._tick_seconds, 2**62))
+                self._container.seek(self._origin + ticks, stream=self._stream)
+
+    def reaches(self, seconds: float) -> bool:
+        """Whether any frame is shown after that time; found without decoding."""
+        if not self._may_jump:
+            self.seek(seconds)
+        for packet in self._packets():
+            if packet and packet.size:
+                stamp = packet.pts if packet.dts is None else packet.dts
+                self._advance(stamp, packet.duration)
+                if self.decoded_seconds > seconds:
+                    return True
+        return False
+
+    def frames(self) -> Iterator[tuple[float, av.VideoFrame]]:
+        for packet in self._packets():
+            try:
+                frames = self._stream.decode(packet)
+            except MemoryError:
+                raise
+            except av.FFmpegError:
+                frames = None
+            is_flagged = packet is not None and packet.is_corrupt
+            self.damaged_packets += (
+                frames is None or is_flagged or any(f.is_corrupt for f in frames)
+            )
+            for frame in frames or []:
+                stamp = frame.dts if self._has_no_pts else frame.pts
+                yield self._advance(stamp, frame.duration), frame
+
+    def _packets(self) -> Iterator["av.Packet[av.VideoStream] | None"]:
+        try:
+            for packet in self._container.demux(self._stream):
+                self._on_packet(self.decoded_seconds)
+                yield packet
+        except MemoryError:
+            raise
+        except (av.FFmpegError, OSError, IndexError):  # it breaks off, or grows a new stream
+            self.damaged_packets += 1
+            yield None  # which flushes the decoder
+
+    def _advance(self, stamp: int | None, duration_ticks: int | None) -> float:
+        """Where a timestamp is missing, runs backwards or jumps, time goes on by the frame."""
+        self._origin = stamp if self._origin is None else self._origin
+        seconds = self.decoded_seconds
+        if stamp is not None and self._origin is not None:
+            stamped = max(0, stamp - self._origin) * self._tick_seconds
+            step = 0 if self._previous_seconds is None else stamped - self._previous_seconds
+            if 0 <= step < (_CLOCK_JUMP_SECONDS if self._may_jump else math.inf):
+                seconds = stamped
+        self._previous_seconds = seconds
+        self.decoded_seconds = seconds + (
+            (duration_ticks or 0) * self._tick_seconds or 1 / self.fps
+        )
+        return seconds
+
+
+def _main_stream(container: av.container.InputContainer) -> av.VideoStream:
+    streams = [
+        stream
+        for stream in container.streams.video
+        if stream.codec_context
+        and stream.codec_context.name not in _TEXT_CODECS
+        and not stream.disposition & Disposition.attached_pic
+    ]
+    if not streams:
+        held = "sound but no picture" if container.streams.audio else "no picture that can be read"
+        raise BadClip(ErrorCode.NOT_A_VIDEO, f"the file has {held}")
+    # Cover art is not always marked as such, but has a single frame.
+    stream = max(
+        streams,
+        key=lambda s: (
+            s.frames != 1,
+            bool(s.disposition & Disposition.default),
+            s.width * s.height,
+        ),
+    )
+    if stream.width * stream.height > MAX_PIXELS:
+        message = f"{stream.width}x{stream.height} is past the limit of {MAX_PIXELS} pixels a frame"
+        raise BadClip(ErrorCode.LIMIT_EXCEEDED, message)
+    stream.codec_context.thread_count = 1  # the other cores have clips of their own
+    stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}  # the size may change midway
+    return stream
