@@ -123,6 +123,7 @@ class MediaServer(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _MediaHandler)
         self.answers, self.requests, self.body = [], [], Path(CAT).read_bytes()
+        self.on_request = lambda: None
         self.host = f"127.0.0.1:{self.server_port}"
         self.url = f"http://{self.host}/cat.mp4"
 
@@ -130,6 +131,7 @@ class MediaServer(ThreadingHTTPServer):
 class _MediaHandler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append((self.path, self.headers))
+        self.server.on_request()
         answer = self.server.answers.pop(0) if self.server.answers else 200
         if answer in ("reset", "stall"):
             time.sleep(3 * (answer == "stall"))

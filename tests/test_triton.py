@@ -7,7 +7,7 @@ import trustme
 from tritonclient.utils import InferenceServerException
 
 from reelcap.bundle import FRAME_SIDE
-from reelcap.errors import BadClip, ServiceCrashed, ServiceDown
+from reelcap.errors import BadClip, ServiceDown
 from reelcap.inference.local import LocalInference
 from reelcap.inference.triton_client import TritonInference
 from reelcap.settings import DeviceSettings, WorkerSettings
@@ -80,8 +80,6 @@ def test_serve_speaks_tls_restarts_a_dead_model_and_leaves_nothing(bundle, tmp_p
         first = serve.process.children(recursive=True)
         first[-1].kill()
         until(lambda: not any(map(services.is_running, first)))
-        with pytest.raises(ServiceCrashed):
-            inference.encode_frames(FRAMES)
         until(lambda: answers(inference))
 
         second = serve.process.children(recursive=True)

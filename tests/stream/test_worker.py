@@ -6,6 +6,7 @@ import os
 import random
 import shutil
 import subprocess
+import threading
 import time
 
 import jsonschema
@@ -14,10 +15,11 @@ from redis import Redis
 
 from reelcap.settings import KafkaSettings
 from reelcap.stream import clients
+from scripts import services
 from scripts.deployment import until
 from scripts.fixtures import other_bundle, still_clip
 from scripts.services import REELCAP, ROOT, is_running
-from tests.conftest import CAT, SAMPLES, lacking
+from tests.conftest import CAT, SAMPLES, lacking, needing_services
 
 
 def cat(clip_id="cat", **fields):
@@ -197,6 +199,24 @@ def test_old_and_new_bundles_are_served_together(deploy, bundle, model_store, tm
         for result in deployment.captions()
     }
     assert says_a == {bundle.version: True, new.version: False}
+
+
+def test_a_clip_that_keeps_killing_triton_becomes_a_dead_letter(deploy, tmp_path, media_server):
+    def die_on_the_next_call():
+        (model,) = [p for p in serve.process.children(True) if "frame_encoder" in str(p.cmdline())]
+        model.suspend()
+        threading.Timer(1.5, model.kill).start()
+
+    media_server.on_request = die_on_the_next_call
+    with needing_services(), services.triton(tmp_path / "triton") as serve:
+        deployment = deploy(real=True, triton_url=serve.address, allowed_hosts=media_server.host)
+        deployment.send(cat("poison", uri=media_server.url, start_seconds=2.123), partition=0)
+        deployment.send(cat("innocent", uri=str(still_clip(tmp_path, 901))), partition=1)
+        deployment.start()
+        deployment.wait_for(2, seconds=300)
+    (letter,) = deployment.dead_letters()
+    assert (letter["clip_id"], letter["error"]["code"]) == ("poison", "crash_loop")
+    assert len(media_server.requests) == 5
 
 
 def test_missing_topics_are_made_with_24_partitions(kafka):

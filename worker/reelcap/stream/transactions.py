@@ -1,18 +1,16 @@
 """Publishing messages and the offsets that they answer: all of it, or none."""
 
-import concurrent.futures
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kafka import KafkaProducer
-from kafka.errors import KafkaError, KafkaTimeoutError
+from kafka.errors import KafkaError
 from kafka.structs import ConsumerGroupMetadata, OffsetAndMetadata, TopicPartition
 
-from reelcap.jobs import Job
 from reelcap.settings import KafkaSettings
 from reelcap.stream import clients
 from reelcap.stream.records import Message
-from reelcap.stream.workarounds import close_at_once
+from reelcap.stream.workarounds import close_at_once, commit_transaction, send_offsets
 
 Offsets = Mapping[TopicPartition, OffsetAndMetadata]
 
@@ -43,14 +41,9 @@ class Transactions:
         self, messages: Sequence[Message], offsets: Offsets, group: ConsumerGroupMetadata
     ) -> None:
         """After `ServiceDown` the outcome is unknown: open again, then read the offsets."""
-        producer = self._producer
-        # On a thread, because these calls never time out when the broker is gone.
-        job: Job[None] = Job(lambda _: _transact(producer, messages, offsets, group))
         with clients.kafka_errors(self._settings):
             try:
-                if not concurrent.futures.wait([job.outcome], clients.TIMEOUT_MS / 1000).done:
-                    raise KafkaTimeoutError("no answer to a transaction")
-                job.outcome.result()
+                _transact(self._producer, messages, offsets, group)
             except KafkaError:
                 self.close()  # reused, it would carry these offsets into its next transaction
                 raise
@@ -74,8 +67,8 @@ def _transact(
 ) -> None:
     producer.begin_transaction()
     sent = [send(producer, message) for message in messages]
-    producer.send_offsets_to_transaction(dict(offsets), group)
+    send_offsets(producer, dict(offsets), group, clients.TIMEOUT_MS)
     # A send can fail without failing the transaction, whose offsets would then skip its record.
     for delivery in sent:
         delivery.get(clients.TIMEOUT_MS / 1000)
-    producer.commit_transaction()
+    commit_transaction(producer, clients.TIMEOUT_MS)

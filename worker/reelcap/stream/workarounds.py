@@ -5,17 +5,32 @@ from contextlib import suppress
 from typing import Any
 
 from kafka import KafkaProducer
-from kafka.errors import KafkaError
+from kafka.errors import KafkaError, KafkaTimeoutError
 from kafka.record.default_records import DefaultRecordBatch
 
 
+def send_offsets(producer: KafkaProducer, offsets: Any, group: Any, timeout_ms: int) -> None:
+    """The client's own call never times out when the broker is gone."""
+    request = producer._transaction_manager.send_offsets_to_transaction(offsets, group)
+    _await(producer, request, timeout_ms)
+
+
+def commit_transaction(producer: KafkaProducer, timeout_ms: int) -> None:
+    """Nor does this one."""
+    _await(producer, producer._transaction_manager.begin_commit(), timeout_ms)
+
+
+def _await(producer: KafkaProducer, request: Any, timeout_ms: int) -> None:
+    producer._sender.wakeup()
+    if not request.wait(timeout_ms):
+        raise KafkaTimeoutError("no answer to a transaction")
+
+
 def close_at_once(producer: KafkaProducer) -> None:
-    """`close` gives up before it stops the sender, and never wakes a waiting transaction."""
+    """With records unsent, `close` gives up before it has stopped its thread."""
     with suppress(KafkaError):
         producer.close(timeout=0)
     producer._sender.force_close()
-    with suppress(KafkaError):
-        producer._transaction_manager.authentication_failed(KafkaError("closed"))  # fails them all
 
 
 class _LenientBytes(bytearray):
@@ -42,12 +57,14 @@ _read_strictly, DefaultRecordBatch._read_msg = DefaultRecordBatch._read_msg, _re
 class _LastRefusal(logging.Handler):
     """A client that cannot connect raises a bare time-out; only its log tells why."""
 
-    cause = ""
+    cause, _keep_until = "", 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
         cause = record.getMessage().partition("Connection lost: ")[2]
-        if cause and "Timeout" not in cause:
-            self.cause = cause
+        if cause.startswith("KafkaConnectionError"):  # which also follows any more telling error
+            self.cause = cause if record.created > self._keep_until else self.cause
+        elif cause and "Timeout" not in cause:
+            self.cause, self._keep_until = cause, record.created + 10
 
 
 last_refusal = _LastRefusal()
