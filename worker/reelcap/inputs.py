@@ -31,7 +31,7 @@ def named_clips(name: str) -> list[Fields]:
 def listed_clips(path: Path) -> list[Fields]:
     """From JSON lines, a table with a `uri` column, or one path or URL a line."""
     lines = read_text(path).split("\n")
-    if "".join(lines[:100]).lstrip().startswith(("{", "[")):
+    if "json" in path.suffix.lower() or "".join(lines[:100]).lstrip().startswith("{"):
         rows = _json_rows(path, lines)
     elif find_header(lines, ["uri"]) or path.suffix.lower() in (".csv", ".tsv"):
         rows = ((line, _typed(row)) for line, row in read_table(path, ["uri"]))

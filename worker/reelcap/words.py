@@ -1,6 +1,7 @@
 """Words, and phrases of up to four of them packed into one integer."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -15,6 +16,7 @@ _WORD = re.compile(r"[^\W_]+(?:'[^\W_]+)*")
 
 
 def split_words(text: str) -> list[str]:
+    text = unicodedata.normalize("NFC", text)  # macOS keeps accents apart from their letters
     return _WORD.findall(text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
 
 

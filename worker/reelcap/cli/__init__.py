@@ -1,6 +1,7 @@
 """The `reelcap` command. Only the chosen command's module is imported, so --help is instant."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -25,6 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """0 if all went well, 1 if some input or service failed, 2 for wrong usage."""
     arguments = sys.argv[1:] if arguments is None else arguments
     parsed = _parser(arguments[0] if arguments else "").parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # as JSON and WebVTT require, in any locale
     _log_to_stderr(with_time=parsed.command in ("serve", "worker"))
     try:
         status: int = parsed.run(parsed)
