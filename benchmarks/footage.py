@@ -5,7 +5,7 @@ import os
 import random
 import subprocess
 import tempfile
-from itertools import accumulate
+from itertools import accumulate, starmap
 from pathlib import Path
 from statistics import fmean
 
@@ -15,6 +15,7 @@ from benchmarks import report
 from reelcap import Captioner, CaptionEvent
 from reelcap.training import metrics
 from reelcap.training.dataset import Dataset
+from reelcap.words import split_words
 
 JOINED_CLIPS = 20
 RESHAPED = {
@@ -41,6 +42,8 @@ def join(paths: list[Path], target: Path) -> Path:
 class Bench:
     def __init__(self, dataset: Dataset, captioner: Captioner, scratch: Path) -> None:
         self.dataset, self.captioner, self.scratch = dataset, captioner, scratch
+        self.references = {n: list(map(split_words, dataset.captions[n])) for n in dataset.clips}
+        self.scorer = metrics.CiderD(list(self.references.values()))
         self.alone = self.caption(dataset.clips)
 
     def caption(self, clips: dict[str, Path]) -> dict[str, CaptionEvent]:
@@ -48,9 +51,10 @@ class Bench:
 
     def cider(self, captions: dict[str, str | None]) -> float:
         """Of some clips, with word weights from the whole set so that subsets compare."""
-        everything = {name: captions.get(name) or "" for name in self.dataset.clips}
-        total = metrics.score(everything, self.dataset.captions)["CIDEr-D"] * len(everything)
-        return round(total / len(captions), 1)
+        pairs = [
+            (split_words(text or ""), self.references[name]) for name, text in captions.items()
+        ]
+        return round(100 * fmean(starmap(self.scorer, pairs)), 1)
 
     def cider_alone(self, names: list[str]) -> float:
         return self.cider({name: self.alone[name].caption for name in names})

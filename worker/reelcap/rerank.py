@@ -3,27 +3,35 @@
 import math
 from collections.abc import Mapping
 from operator import mul
+from typing import NamedTuple
 
 from reelcap.tagging.cache import Candidate, Draft
 
-# The first three were chosen on MSR-VTT's validation clips. The last lets one sure outside tag
-# outweigh the usual spread of the others.
-_CONSENSUS_WEIGHT = 10.0
-_LIKELIHOOD_WEIGHT = 0.0
-_PREDICTED_TAG_WEIGHT = 0.0
-_OUTSIDE_TAG_WEIGHT = 3.0
+# benchmarks/fit_scores.py chooses these, and the first three weights, on validation clips.
 _CONFIDENCE_WEIGHTS = (-2.0, 15.0, 0.0, 0.0)
 
 
-def rerank(draft: Draft, outside_tags: Mapping[str, float]) -> list[tuple[float, Candidate]]:
+class Weights(NamedTuple):
+    consensus: float = 10.0
+    likelihood: float = 0.0
+    predicted_tags: float = 0.0
+    outside_tags: float = 3.0  # one sure tag outweighs the usual spread of the others
+
+
+_WEIGHTS = Weights()
+
+
+def rerank(
+    draft: Draft, outside_tags: Mapping[str, float], weights: Weights = _WEIGHTS
+) -> list[tuple[float, Candidate]]:
     """Best first, with the sums."""
 
     def score(candidate: Candidate) -> float:
         return (
-            _CONSENSUS_WEIGHT * candidate.consensus
-            + _LIKELIHOOD_WEIGHT * candidate.log_probability
-            + _PREDICTED_TAG_WEIGHT * tag_match(candidate.sentence, draft.tags)
-            + _OUTSIDE_TAG_WEIGHT * tag_match(candidate.sentence, outside_tags)
+            weights.consensus * candidate.consensus
+            + weights.likelihood * candidate.log_probability
+            + weights.predicted_tags * tag_match(candidate.sentence, draft.tags)
+            + weights.outside_tags * tag_match(candidate.sentence, outside_tags)
         )
 
     scored = [(score(candidate), candidate) for candidate in draft.candidates]

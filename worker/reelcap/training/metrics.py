@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import starmap
 from statistics import fmean
 
 from reelcap.words import split_words
@@ -47,29 +48,35 @@ def bleu_4(pairs: Sequence[Pair]) -> float:
 
 
 def cider_d(pairs: Sequence[Pair]) -> float:
-    clips_with = Counter(
-        phrase
-        for _, references in pairs
-        for phrase in {p for words in references for n in _LENGTHS for p in _phrases(words, n)}
-    )
+    return fmean(starmap(CiderD([references for _, references in pairs]), pairs))
 
-    def vector(words: Words, length: int) -> dict[Phrase, float]:
-        return {
-            phrase: count * math.log(len(pairs) / max(1, clips_with[phrase]))
-            for phrase, count in _phrases(words, length).items()
-        }
 
-    def similarity(caption: Words, reference: Words, length: int) -> float:
-        ours, theirs = vector(caption, length), vector(reference, length)
+class CiderD:
+    """Scores one caption, with each phrase weighted by how few of the clips have it."""
+
+    def __init__(self, references_by_clip: Sequence[list[Words]]) -> None:
+        self._clips = len(references_by_clip)
+        self._clips_with = Counter(
+            phrase
+            for references in references_by_clip
+            for phrase in {p for words in references for n in _LENGTHS for p in _phrases(words, n)}
+        )
+
+    def __call__(self, caption: Words, references: list[Words]) -> float:
+        return 10 * fmean(self._similarity(caption, r, n) for r in references for n in _LENGTHS)
+
+    def _similarity(self, caption: Words, reference: Words, length: int) -> float:
+        ours, theirs = self._vector(caption, length), self._vector(reference, length)
         overlap = sum(min(ours[p], theirs[p]) * theirs[p] for p in ours if p in theirs)
         norms = math.hypot(*ours.values()) * math.hypot(*theirs.values())
         penalty = math.exp(-((len(caption) - len(reference)) ** 2) / (2 * _CIDER_LENGTH_SIGMA**2))
         return penalty * overlap / norms if norms else 0.0
 
-    return 10 * fmean(
-        fmean(similarity(caption, reference, n) for reference in references for n in _LENGTHS)
-        for caption, references in pairs
-    )
+    def _vector(self, words: Words, length: int) -> dict[Phrase, float]:
+        return {
+            phrase: count * math.log(self._clips / max(1, self._clips_with[phrase]))
+            for phrase, count in _phrases(words, length).items()
+        }
 
 
 def rouge_l(pairs: Sequence[Pair]) -> float:
