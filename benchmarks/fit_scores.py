@@ -51,7 +51,7 @@ def main() -> None:
         return chosen, np.array([of[c.sentence] for of, c in zip(scores, chosen, strict=True)])
 
     print(f"likeliest: {choose(rerank.Weights(0, 1, 0))[1].mean():.1f}")
-    for likelihood, tags in itertools.product([-0.02, 0, 0.02, 0.05], [0, 0.05, 0.1, 0.2, 0.4]):
+    for likelihood, tags in itertools.product([0, 0.01, 0.03], [0, 0.2, 0.35, 0.5, 0.8]):
         weights = rerank.Weights(likelihood=likelihood, predicted_tags=tags)
         print(f"{weights}: {choose(weights)[1].mean():.1f}")
 

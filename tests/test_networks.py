@@ -9,7 +9,7 @@ import torch
 from reelcap.arrays import unit
 from reelcap.bundle import FRAME_SIDE, LSTM_UNITS
 from reelcap.inference import torch_runtime
-from reelcap.inference.beam_search import BEAMS, beam_search
+from reelcap.inference.beam_search import BEAMS, WORD_BONUS, beam_search
 from reelcap.inference.local import LocalInference
 from reelcap.models import clip
 from reelcap.models.lstm import SentenceModel
@@ -80,7 +80,7 @@ def test_a_barred_phrase_is_never_written_but_its_words_are(bundle, inference, c
     assert " a " in without
 
 
-def test_the_search_finds_the_likeliest_sentences_of_a_small_language():
+def test_the_search_finds_the_best_sentences_of_a_small_language():
     words = np.array([END, 3, 4, 5])
     table = np.log(np.random.default_rng(1).dirichlet([4, 2, 2, 2], 6)).astype(np.float32)
 
@@ -101,9 +101,10 @@ def test_the_search_finds_the_likeliest_sentences_of_a_small_language():
         return len(set(triples)) < len(triples)
 
     sentences = [s for n in range(1, 7) for s in itertools.product([3, 4, 5], repeat=n)]
-    best = sorted(map(score, itertools.filterfalse(repeats, sentences)), reverse=True)[:BEAMS]
+    allowed = itertools.filterfalse(repeats, sentences)
+    best = sorted(allowed, key=lambda sentence: -score(sentence) - WORD_BONUS * len(sentence))
     found = beam_search(step, np.zeros((1, 1)), NOTHING_BARRED)
-    assert found.log_probabilities[0] == pytest.approx(best, abs=1e-4)
+    assert found.log_probabilities[0] == pytest.approx(list(map(score, best[:BEAMS])), abs=1e-4)
 
 
 def test_processes_that_start_together_export_once_and_load_no_torch(bundle, tmp_path):

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from reelcap.tagging.cache import Candidate, Draft
 
 # benchmarks/fit_scores.py chooses these, and the first three weights, on validation clips.
-_CONFIDENCE_WEIGHTS = (-2.0, 15.0, 0.0, 0.0)
+_CONFIDENCE_WEIGHTS = (-3.49, 26.28, 0.14, 6.02)
 
 
 class Weights(NamedTuple):
     consensus: float = 10.0
-    likelihood: float = 0.0
-    predicted_tags: float = 0.0
+    likelihood: float = 0.01
+    predicted_tags: float = 0.35
     outside_tags: float = 3.0  # one sure tag outweighs the usual spread of the others
 
 

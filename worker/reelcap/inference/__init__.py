@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Beams:
-    """The sentences found for each segment, likeliest first."""
+    """The sentences found for each segment."""
 
     words: np.ndarray  # (segments, beams, MAX_SENTENCE_WORDS) ids, padded
     log_probabilities: np.ndarray  # (segments, beams); -inf where there are fewer sentences

@@ -1,6 +1,7 @@
 """The one beam search, for every runtime. Clips in a batch do not affect each other."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,19 +10,25 @@ from reelcap.inference import Beams
 from reelcap.words import END, MAX_PHRASE_WORDS, MAX_SENTENCE_WORDS, PAD, UNKNOWN, WORD_BITS
 
 BEAMS = 20
+WORD_BONUS = 0.5  # of log probability a word; without it the 20 are mostly short and vague
 _UNREPEATABLE_WORDS = 3  # no phrase this long comes twice in a sentence
 
 Step = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, ...]]  # models.BeamStep
 
 
+class _Done(NamedTuple):
+    words: np.ndarray  # (clips, BEAMS, MAX_SENTENCE_WORDS)
+    scores: np.ndarray  # (clips, BEAMS), best first
+
+
 def beam_search(step: Step, contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
-    """(clips, context), and sorted phrase keys -> each clip's likeliest whole sentences."""
+    """(clips, context), and sorted phrase keys -> each clip's best whole sentences."""
     clips = np.arange(len(contexts))  # those still searching; the rows of the arrays below
     scores = np.zeros((len(clips), 1), np.float32)
     state = np.zeros((len(clips), 1, 2 * LSTM_UNITS), np.float32)
     # Per word of each beam, the key of the phrase that ends there. The first word is END.
     trail = np.full((len(clips), 1, 1), END, np.uint64)
-    done = Beams(
+    done = _Done(
         np.full((len(clips), BEAMS, MAX_SENTENCE_WORDS), PAD, np.int32),
         np.full((len(clips), BEAMS), -np.inf, np.float32),
     )
@@ -30,21 +37,25 @@ def beam_search(step: Step, contexts: np.ndarray, barred_phrases: np.ndarray) ->
         log_probabilities, words, state = step(contexts[clips], previous_words, state)
         keys = trail[..., -1:] << np.uint64(WORD_BITS) | words.astype(np.uint64)
         is_barred = (words == PAD) | (words == UNKNOWN) | _is_barred(keys, trail, barred_phrases)
-        totals = np.where(is_barred, -np.inf, scores[..., None] + log_probabilities)
+        gains = log_probabilities + np.float32(WORD_BONUS) * (words != END)
+        totals = np.where(is_barred, -np.inf, scores[..., None] + gains)
         if length:
             _keep_best(done, clips, trail, np.where(words == END, totals, -np.inf).max(2))
 
         totals = np.where(words == END, -np.inf, totals).reshape(len(clips), -1)
         best = np.argsort(-totals, kind="stable")[:, :BEAMS]
-        # A longer sentence is less likely, so a clip is done once no beam can enter its list.
-        rows = np.flatnonzero(totals.max(1) > done.log_probabilities[clips, -1])[:, None]
+        # Further words seldom earn their bonus, so a clip is done once no beam makes its list.
+        rows = np.flatnonzero(totals.max(1) > done.scores[clips, -1])[:, None]
         if not len(rows):
             break
         clips, best = clips[rows[:, 0]], best[rows[:, 0]]
         parents, choices = np.divmod(best, words.shape[2])
         scores, state = totals[rows, best], state[rows, parents]
         trail = np.dstack([trail[rows, parents], keys[rows, parents, choices]])
-    return done
+    return Beams(
+        done.words,
+        done.scores - WORD_BONUS * np.count_nonzero(done.words, axis=2).astype(np.float32),
+    )
 
 
 def _last(keys: np.ndarray, words: int) -> np.ndarray:
@@ -62,10 +73,10 @@ def _is_barred(keys: np.ndarray, trail: np.ndarray, barred_phrases: np.ndarray) 
     return is_barred
 
 
-def _keep_best(done: Beams, clips: np.ndarray, trail: np.ndarray, end_scores: np.ndarray) -> None:
+def _keep_best(done: _Done, clips: np.ndarray, trail: np.ndarray, end_scores: np.ndarray) -> None:
     ended = np.full((*end_scores.shape, MAX_SENTENCE_WORDS), PAD, np.int32)
     ended[..., : trail.shape[2] - 1] = _last(trail[..., 1:], 1)
     words = np.hstack([done.words[clips], ended])
-    scores = np.hstack([done.log_probabilities[clips], end_scores])
+    scores = np.hstack([done.scores[clips], end_scores])
     rows, best = np.arange(len(clips))[:, None], np.argsort(-scores, kind="stable")[:, :BEAMS]
-    done.words[clips], done.log_probabilities[clips] = words[rows, best], scores[rows, best]
+    done.words[clips], done.scores[clips] = words[rows, best], scores[rows, best]

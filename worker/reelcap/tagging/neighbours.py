@@ -7,16 +7,17 @@ import numpy as np
 from reelcap.arrays import SparseRows, unit
 from reelcap.bundle import Arrays, subset
 
-_NEIGHBOURS = 30
+_NEIGHBOURS = 30  # vote on the tags
+_JURY = 100  # judge the sentences, for which phrases of several words need more videos
 _TEMPERATURE = 0.05
 _VECTOR_SCALE, _TAG_SCALE = 8, 4  # bring the context's parts to a like size for the LSTM
 
 
 @dataclass(frozen=True)
 class Neighbourhoods:
-    videos: np.ndarray  # (segments, neighbours), rows of the bundle's tables
-    weights: np.ndarray  # (segments, neighbours), each row sums to 1
-    familiarity: np.ndarray  # (segments,), the weighted mean cosine to them
+    videos: np.ndarray  # (segments, jury), rows of the bundle's tables
+    weights: np.ndarray  # (segments, jury), each row sums to 1
+    familiarity: np.ndarray  # (segments,), the weighted mean cosine to the nearest
     tag_scores: np.ndarray  # (segments, tags), the share of captions expected to hold each
     contexts: np.ndarray  # (segments, context): the feature with the tags embedded beside it
 
@@ -39,11 +40,7 @@ class NeighbourTagger:
         cosines = centred @ self._key_basis @ self._keys.T
         if leave_out is not None:
             cosines[np.arange(len(cosines)), leave_out] = -2  # below any cosine
-        count = min(_NEIGHBOURS, len(self._keys))
-        videos = np.argpartition(cosines, -count)[:, -count:]
-        cosines = np.take_along_axis(cosines, videos, 1)
-        weights = np.exp(cosines / _TEMPERATURE)
-        weights /= weights.sum(1, keepdims=True)
+        videos, weights = _nearest(cosines, _NEIGHBOURS)
         tag_scores = np.stack(
             [
                 self._tags.weighted_sum(rows, row_weights, self._tag_count)
@@ -52,6 +49,13 @@ class NeighbourTagger:
         )
         mean_keys = unit(np.einsum("sn,snk->sk", weights, self._keys[videos]))
         parts = [_VECTOR_SCALE * centred, _VECTOR_SCALE * mean_keys, _TAG_SCALE * tag_scores]
-        familiarity = (weights * cosines).sum(1)
+        familiarity = (weights * np.take_along_axis(cosines, videos, 1)).sum(1)
         contexts = np.hstack(parts, dtype=np.float32)
-        return Neighbourhoods(videos, weights, familiarity, tag_scores, contexts)
+        return Neighbourhoods(*_nearest(cosines, _JURY), familiarity, tag_scores, contexts)
+
+
+def _nearest(cosines: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    count = min(count, cosines.shape[1])
+    videos = np.argpartition(cosines, -count)[:, -count:]
+    weights = np.exp(np.take_along_axis(cosines, videos, 1) / _TEMPERATURE)
+    return videos, weights / weights.sum(1, keepdims=True)
