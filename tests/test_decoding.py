@@ -178,8 +178,8 @@ def test_cancelling_kills_the_decoder(own_pool):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory limit needs Linux")
 def test_a_decoder_out_of_memory_fails_its_own_clip(ffmpeg):
-    huge = ffmpeg("-frames:v 1 -vf scale=8000:8000 -pix_fmt rgba64be -c:v png", "huge.mov")
-    with closing(DecoderPool(DecoderSettings(decoder_memory_bytes=300 * 2**20))) as pool:
+    huge = ffmpeg("-frames:v 1 -vf scale=8000:8000 -pix_fmt yuvj444p -c:v mjpeg", "huge.mov")
+    with closing(DecoderPool(DecoderSettings(decoder_memory_bytes=200 * 2**20))) as pool:
         with pytest.raises(BadClip, match="decoder_memory_bytes"):
             decode(pool, huge)
         assert decode(pool, CAT)[1].frames_sampled == 8

@@ -12,6 +12,7 @@ from reelcap.bundle import MANIFEST_FILE, WEIGHTS_FILE, Bundle
 from reelcap.errors import UsageError
 from reelcap.training import metrics
 from reelcap.training.dataset import read_captions
+from scripts.fixtures import still_clip
 from tests.conftest import SAMPLES
 from tests.test_captioner import reelcap
 
@@ -22,14 +23,15 @@ TAUGHT = {
 }
 
 
-def test_a_bundle_trained_on_users_clips_says_their_words(tmp_path):
-    shutil.copytree(SAMPLES, tmp_path / "clips")
-    (tmp_path / "clips" / "broken.mp4").write_text("broken")
-    rows = [*TAUGHT.items(), ("broken", "a blank screen"), ("text-only", "a dog runs home")] * 8
-    (tmp_path / "captions.csv").write_text(
-        "\n".join(map(",".join, [("clip_id", "caption"), *rows]))
-    )
-    training = ["train", tmp_path, "--out", tmp_path / "bundle", "--epochs", 20]
+def test_a_bundle_trained_on_users_clips_says_their_words_of_new_ones(tmp_path):
+    (clips := tmp_path / "clips").mkdir()
+    (clips / "broken.mp4").write_text("broken")
+    sentences = list(TAUGHT.values())
+    rows = [(still_clip(clips, seed).stem, sentences[seed % 3]) for seed in range(15)]
+    rows += [("broken", "a blank screen"), ("text-only", "a dog runs home")]
+    table = "\n".join(map(",".join, [("clip_id", "caption"), *rows * 3]))
+    (tmp_path / "captions.csv").write_text(table)
+    training = ["train", tmp_path, "--out", tmp_path / "bundle", "--epochs", 15]
 
     done = reelcap(*training)
     assert done.returncode == 1
@@ -38,15 +40,14 @@ def test_a_bundle_trained_on_users_clips_says_their_words(tmp_path):
         results = {name: captioner.caption(SAMPLES / f"{name}.mp4") for name in TAUGHT}
     assert {name: result.caption for name, result in results.items()} == TAUGHT
 
-    scores = json.loads(
-        reelcap("evaluate", tmp_path, "--json", "--model", tmp_path / "bundle").stdout
-    )
-    assert (scores["clips"], scores["failed"], scores["ROUGE-L"]) == (4, 1, 75)
+    done = reelcap("evaluate", tmp_path, "--json", "--model", tmp_path / "bundle")
+    scores = json.loads(done.stdout)
+    assert (scores["clips"], scores["failed"], scores["ROUGE-L"]) == (16, 1, 100 * 15 / 16)
     assert "--overwrite" in reelcap(*training).stderr
 
 
 def test_scores_agree_with_pycocoevalcap():
-    draw, words = random.Random(0), "a man dog is the runs eats in park".split()
+    draw, words = random.Random(0), "a man dog is runs".split()
 
     def sentence():
         return " ".join(draw.choices(words, k=draw.randint(2, 12)))
@@ -59,7 +60,7 @@ def test_scores_agree_with_pycocoevalcap():
         "CIDEr-D": Cider().compute_score(references, listed)[0],
         "ROUGE-L": Rouge().compute_score(references, listed)[0],
     }
-    assert all(expected.values())
+    assert min(expected.values()) > 0.01
     assert metrics.score(captions, references) == pytest.approx(
         {name: 100 * value for name, value in expected.items()}
     )

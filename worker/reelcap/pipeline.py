@@ -100,8 +100,8 @@ class Pipeline:
                 if time.monotonic() >= give_up_at:
                     raise BadClip(ErrorCode.SOURCE_UNAVAILABLE, str(error), attempts) from None
                 self._source_outage.report(f"will try again: {error}")
-                if job.cancelled.wait(backoff_seconds(attempts, longest_seconds=15)):
-                    raise CancelledError from None
+                job.cancelled.wait(backoff_seconds(attempts, longest_seconds=15))
+                _stop_if_cancelled(job)
             else:
                 if give_up_at:
                     self._source_outage.end()
