@@ -14,10 +14,11 @@ from reelcap.video.choice import informative_frames
 from reelcap.video.chunks import Sampling
 from reelcap.video.decoders import DecoderPool
 from reelcap.video.sampling import Sample, Sampler
+from reelcap.video.timeline import Timeline
 from scripts.deployment import until
 from scripts.fixtures import mosaic, write_clip
 from scripts.services import is_running
-from tests.conftest import CAT
+from tests.conftest import CAT, SAMPLES
 from tests.frames import by_ffmpeg, decode, difference, pictures
 
 
@@ -38,14 +39,35 @@ def test_a_window_samples_from_its_own_start(pool, ffmpeg, name):
 
 
 @pytest.mark.parametrize("name", ["late.mp4", "late.mkv", "late.ts"])
-def test_a_late_window_is_not_decoded_from_the_start(ffmpeg, name):
+def test_a_late_window_is_not_decoded_from_the_start(ffmpeg, name, monkeypatch):
+    decoded, frames = [], Timeline.frames
+    monkeypatch.setattr(
+        Timeline, "frames", lambda self: (decoded.append(1) or f for f in frames(self))
+    )
     clip, packets = ffmpeg("-vf loop=19:75,scale=96:64,setpts=N/25/TB -g 25", name), []
     with open(clip, "rb") as file:
         sampler = Sampler(file, Sampling(50.0, 51.0), 3600, packets.append)
         assert [sample.time_seconds for sample in sampler.samples()] == pytest.approx(
             [50, 50.4, 50.8]
         )
-    assert len(packets) < 200  # of 1500
+    assert len(decoded) < 100  # of 1500
+
+
+def test_a_window_finds_its_place_after_the_clock_starts_again(pool, ffmpeg, tmp_path):
+    parts = [
+        ffmpeg("-g 20", f"{name}.ts", SAMPLES / f"{name}.mp4")
+        for name in ("coffee", "rocket", "cat")
+    ]
+    (clip := tmp_path / "joined.ts").write_bytes(b"".join(part.read_bytes() for part in parts))
+    ours, _ = pictures(pool, clip, start_seconds=8.0, end_seconds=8.2)
+    assert difference(ours, by_ffmpeg(ffmpeg, parts[2], "eq(n\\,50)")) < 2
+
+
+def test_times_count_from_the_sound_and_its_length_is_no_sign_of_damage(pool, ffmpeg):
+    clip = ffmpeg(f"-itsoffset 5 -i {CAT} -f lavfi -t 11 -i sine -c:v copy", "late.mkv", None)
+    facts = decode(pool, clip)[1]
+    assert (facts.end_seconds, facts.warnings) == (pytest.approx(8, abs=0.1), ())
+    assert decode(pool, clip, start_seconds=6.0, end_seconds=7.0)[1].frames_sampled == 3
 
 
 def test_past_a_limit_a_video_is_refused_before_it_is_decoded(ffmpeg):

@@ -60,9 +60,28 @@ def test_a_run_is_resumed_where_it_broke_off_and_retries_failures(caption, tmp_p
 
 @pytest.mark.parametrize("name", ["mine.csv", "mine.jsonl"])
 def test_resuming_never_touches_a_file_that_is_not_ours(caption, tmp_path, name):
-    (tmp_path / name).write_text("my notes")
+    (tmp_path / name).write_text('{"my": "notes"}')
     assert caption("in", "--out", name, "--resume") == 2
-    assert (tmp_path / name).read_text() == "my notes"
+    assert (tmp_path / name).read_text() == '{"my": "notes"}'
+
+
+def test_no_input_vanishes(caption, tmp_path):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "linked").mkdir()
+    (tmp_path / "linked/b").symlink_to(tmp_path / "in/b")
+    (tmp_path / "linked/loop").symlink_to(tmp_path / "linked")
+    (tmp_path / "list.csv").write_text(
+        "uri,end_seconds\nin/LICENSE,\nin/a/clip.mp4,1\nin/a/clip.mp4,2"
+    )
+    assert caption("empty", "linked", "--list", "list.csv", "--json") == 1
+    rows = map(json.loads, caption.said.out.splitlines())
+    assert {row["clip_id"]: "error" in row for row in rows} == {
+        "empty": True,
+        "linked/b/clip": False,
+        "LICENSE": True,
+        "in/a/clip@0-1": False,
+        "in/a/clip@0-2": False,
+    }
 
 
 def test_subtitles_get_a_file_per_clip_inside_their_folder(caption, tmp_path, ffmpeg):
@@ -92,7 +111,7 @@ def test_users_text_stays_text():
 @pytest.mark.parametrize(
     ("uris", "clip_ids"),
     [
-        (["x/a.mp4", "y/b.c.mp4", "x/a.mp4"], ["a", "b.c", "a"]),
+        (["x/a.mp4", "//y/b.c.mp4", "x/a.mp4"], ["a", "b.c", "a"]),
         (["x/1/a.mp4", "x/2/a.mp4", "x/2/a.mov"], ["1/a", "2/a.mp4", "2/a.mov"]),
         (
             ["https://u:p@h/a%20b.mp4?sig=1", "https://h/v?id=1", "https://h/v?id=2"],

@@ -85,6 +85,7 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
     [
         (b"id,text\n1,a dog", "no header row"),
         (b"clip_id,caption\n1,a dog, running", "line 2: more cells"),
+        (b"clip_id,caption,,\n1,a dog, running", "line 2: more cells"),
         (b"clip_id,caption\n1,a dog\n2,", "line 3: a row needs"),
         (b'clip_id,caption\n1,"a dog\n2,a cat\n', "quote"),
         (b"clip_id,caption\n1,caf\xe9", "not UTF-8"),

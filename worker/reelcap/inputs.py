@@ -19,13 +19,15 @@ from reelcap.video.trust import scheme_of, without_secrets
 Fields = dict[str, Any]  # of a `ClipEvent`, not yet checked
 
 
+class FoundClip(Fields):
+    """A file that the user did not name, but that lies in a folder that they did."""
+
+
 def named_clips(name: str) -> list[Fields]:
-    """A folder stands for the videos in it."""
-    if not os.path.isdir(name):
-        return [{"uri": name}]
-    if not (paths := video_files(Path(name))):
-        raise UsageError(f"there is no video in {name}")
-    return [{"uri": str(path)} for path in paths]
+    """A folder stands for the videos in it. One that gives none stays, and fails as a clip."""
+    paths = video_files(Path(name)) if os.path.isdir(name) else []
+    found = [(Fields if os.path.isdir(path) else FoundClip)(uri=str(path)) for path in paths]
+    return found or [{"uri": name}]
 
 
 def listed_clips(path: Path) -> list[Fields]:
@@ -54,10 +56,17 @@ def listed_clips(path: Path) -> list[Fields]:
 def events_for(clips: Sequence[Mapping[str, Any]]) -> list[ClipEvent]:
     """A clip without an id is named after its file."""
     uris = [_as_text(clip["uri"]) for clip in clips]
-    ids = _clip_ids(uris)
+    ids, uses = _clip_ids(uris), Counter(uris)
+
+    def clip_id(clip: Mapping[str, Any], uri: str) -> str:
+        start, end = clip.get("start_seconds"), clip.get("end_seconds")
+        if uses[uri] > 1 and (start or end):  # windows of one video
+            return f"{ids[uri]}@{start or 0:.10g}-{f'{end:.10g}' if end else ''}"
+        return ids[uri]
+
     try:
         return [
-            ClipEvent(**{"clip_id": ids[uri], **clip, "uri": uri})
+            ClipEvent(**{"clip_id": clip_id(clip, uri), **clip, "uri": uri})
             for clip, uri in zip(clips, uris, strict=True)
         ]
     except ValidationError as error:
@@ -94,7 +103,7 @@ def _clip_ids(uris: Sequence[str]) -> dict[str, str]:
     namesakes: dict[str, dict[str, PurePosixPath]] = defaultdict(dict)
     for uri in uris:
         name = unquote(without_secrets(uri)) if scheme_of(uri) else os.path.abspath(uri)
-        path = PurePosixPath("/", name)
+        path = PurePosixPath("/", name.lstrip("/"))
         namesakes[path.stem or "clip"][uri] = path
     ids = {}
     for stem, paths in namesakes.items():

@@ -39,7 +39,7 @@ def read_table(path: Path, required: Collection[str]) -> Iterator[tuple[int, dic
             cells = [cell.strip() for cell in row]
             if any(cells[len(header) :]):
                 raise UsageError(f"{path}, line {line}: more cells than the header; quote the text")
-            if any(cells) and list(map(_column_name, cells)) != header:
+            if any(cells) and list(map(_column_name, cells[: len(header)])) != header:
                 yield line, {name: cell for name, cell in zip(header, cells, strict=False) if cell}
             line = header_line + reader.line_num + 1
     except csv.Error as error:
@@ -50,7 +50,7 @@ def find_header(lines: list[str], required: Collection[str]) -> tuple[int, str, 
     """Its line number, delimiter and column names."""
     for number, line in enumerate(lines[:_TITLE_LINES], 1):
         for delimiter in _DELIMITERS:
-            header = list(map(_column_name, line.split(delimiter)))
+            header = list(map(_column_name, line.rstrip(f"{delimiter} \n").split(delimiter)))
             if set(required) <= set(header):
                 return number, delimiter, header
     return None

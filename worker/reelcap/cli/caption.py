@@ -7,6 +7,7 @@ from reelcap.cli import flags
 from reelcap.cli.destinations import destination
 from reelcap.cli.formats import FORMATS, as_text
 from reelcap.errors import ErrorCode
+from reelcap.inputs import FoundClip
 from reelcap.messages import ClipEvent, ClipFailure, Result, printable
 from reelcap.progress import print_beside_progress, progress_bar
 from reelcap.settings import CaptionerSettings
@@ -43,16 +44,14 @@ def run(arguments: argparse.Namespace) -> int:
     suffix = arguments.out.suffix.lower() if arguments.out else ""
     layout = arguments.format or _FORMAT_OF_SUFFIX.get(suffix, "text")
     output = destination(layout, arguments.out, arguments.if_there or "refuse")
-    events = flags.given_events(flags.given_clips(arguments), arguments)
+    clips = flags.given_clips(arguments)
+    events = flags.given_events(clips, arguments)
     # In a folder, a file with an unknown suffix or none may turn out to be anything.
-    folders = tuple(
-        f"{Path(name)}/".removeprefix("./") for name in arguments.inputs if Path(name).is_dir()
-    )
     doubtful = {
         event.uri
-        for event in events
-        if event.uri.startswith(folders) and not is_named_as_video(event.uri)
-    } - set(arguments.inputs)
+        for clip, event in zip(clips, events, strict=True)
+        if isinstance(clip, FoundClip) and not is_named_as_video(event.uri)
+    }
     has_failed = False
     for result in caption_all(output.prepare(events), settings, doubtful):
         has_failed |= isinstance(result, ClipFailure)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,9 +16,12 @@ from reelcap.progress import print_beside_progress
 from reelcap.text_files import read_text
 from reelcap.video.trust import without_secrets
 
+log = logging.getLogger(__name__)
+
 IfThere = Literal["refuse", "overwrite", "resume"]
 
 _SUBTITLES = ("vtt", "srt")
+_JSON_START = '{"schema_version":'
 _CSV_HEADER = csv_lines([CSV_COLUMNS])
 
 
@@ -67,7 +71,8 @@ class _Subtitles:
             paths[0].parent.mkdir(parents=True, exist_ok=True)
         if any(is_there) and self._if_there == "refuse":
             raise _already_there(paths[is_there.index(True)])
-        keep = self._if_there == "resume"
+        if keep := self._if_there == "resume":
+            log.info("skipping %d clips whose file is already in %s", sum(is_there), self._out)
         return [
             event for event, there in zip(events, is_there, strict=True) if not (there and keep)
         ]
@@ -90,12 +95,14 @@ class _OneFile:
 
     def prepare(self, events: Sequence[ClipEvent]) -> list[ClipEvent]:
         kept, done = [_CSV_HEADER] * (self._layout == "csv"), set()
-        if self._out.is_dir():
-            raise UsageError(f"{self._out} is a folder; for {self._layout}, --out names a file")
-        if self._out.is_file() and self._if_there == "refuse":
+        if self._out.exists() and not self._out.is_file():
+            raise UsageError(f"{self._out} is no regular file; name one, or leave out --out")
+        if self._out.exists() and self._if_there == "refuse":
             raise _already_there(self._out)
-        if self._out.is_file() and self._if_there == "resume":
+        if self._out.exists() and self._if_there == "resume":
             wanted = {_name(event.clip_id, without_secrets(event.uri)) for event in events}
+            if len(wanted) < len({event.model_dump_json() for event in events}):
+                raise UsageError("cannot resume: different clips share a clip_id and uri")
             for line, name, has_failed in self._finished_lines():
                 if not (has_failed and name in wanted):  # which is tried again
                     kept.append(line)
@@ -111,7 +118,7 @@ class _OneFile:
         """Each with its clip and whether that failed; without a clip that was cut off."""
         *lines, cut_off = read_text(self._out).split("\n")
         try:
-            if self._layout == "json" and cut_off[:1] in "{":
+            if self._layout == "json" and _JSON_START.startswith(cut_off[: len(_JSON_START)]):
                 rows = list(map(json.loads, lines))
             elif self._layout == "csv" and f"{lines.pop(0)}\n" == _CSV_HEADER:
                 rows = list(csv.DictReader(lines, CSV_COLUMNS))
@@ -139,9 +146,6 @@ def _already_there(path: Path) -> UsageError:
 def _replace(path: Path, text: str) -> None:
     """Whole or not at all, so that an interrupted run loses nothing."""
     with _writing(path):
-        if path.exists() and not path.is_file():  # a pipe, or /dev/stdout
-            path.write_text(text, encoding="utf-8")
-            return
         path = path.resolve()
         path.parent.mkdir(parents=True, exist_ok=True)
         unfinished = path.with_name(f".reelcap-{os.getpid()}.unfinished")

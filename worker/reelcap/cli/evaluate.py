@@ -1,5 +1,6 @@
 import argparse
 import json
+import logging
 from pathlib import Path
 
 from reelcap.cli import flags
@@ -10,6 +11,8 @@ from reelcap.messages import CaptionEvent
 from reelcap.settings import CaptionerSettings
 from reelcap.training import metrics
 from reelcap.training.dataset import Dataset, read_captions
+
+log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     dataset = Dataset.load(arguments.folder)
+    if absent := len(dataset.captions) - len(dataset.clips):
+        log.warning("left out %d clip_ids that have no file in clips/", absent)
     if arguments.captions:
         captions = _given_captions(arguments.captions, dataset)
     else:

@@ -3,8 +3,6 @@
 import os
 from pathlib import Path
 
-from reelcap.errors import UsageError
-
 # Any other suffix, or none, may hide a video, and is left for the decoder to judge.
 _NOT_VIDEO = frozenset(
     ".csv .tsv .txt .md .json .jsonl .xml .yaml .yml .ini .log .db .nfo .pdf .html .py .zip "
@@ -23,13 +21,18 @@ def is_named_as_video(name: str) -> bool:
 
 
 def video_files(folder: Path) -> list[Path]:
-    """At any depth, in name order, without hidden files and those plainly not video."""
+    """At any depth, in name order, without hidden files and those plainly not video.
 
-    def refuse(error: OSError) -> None:
-        raise UsageError(f"cannot list {error.filename}: {error.strerror}")
-
-    found = []
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+    A folder that cannot be listed is returned itself, so that it is not lost without a word.
+    """
+    found: list[Path] = []
+    visited: set[str] = set()
+    walk = os.walk(folder, onerror=lambda e: found.append(Path(e.filename)), followlinks=True)
+    for parent, folders, names in walk:
+        if (real := os.path.realpath(parent)) in visited:  # by another link
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
         found += [Path(parent, name) for name in names if not name.startswith(".")]
     return sorted(path for path in found if path.suffix.lower() not in _NOT_VIDEO)

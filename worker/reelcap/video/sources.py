@@ -87,6 +87,9 @@ class Sources:
             path, flags = self.trust.locate(path), flags | os.O_NOFOLLOW
         try:
             status = path.stat()
+            if stat.S_ISDIR(status.st_mode):
+                problem = "a folder is no clip; if it was searched, no video could be listed in it"
+                raise BadClip(ErrorCode.NOT_A_VIDEO, problem)
             if not stat.S_ISREG(status.st_mode):
                 raise BadClip(ErrorCode.NOT_A_VIDEO, "the path is not a regular file")
             if not status.st_size:

@@ -1,8 +1,9 @@
 """A video file's frames, each with its time as a player would show it. Runs in a decoder."""
 
-import math
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import BinaryIO
 
 import av
@@ -14,6 +15,8 @@ from reelcap.errors import BadClip, ErrorCode
 MAX_PIXELS = 8192 * 8192
 _ASSUMED_FPS = 25  # FFmpeg's own guess for a stream without timing
 _TEXT_CODECS = {"ansi", "bintext", "idf", "xbin"}  # FFmpeg can draw a text file as a video
+_MATROSKA_DURATION = re.compile(r"(\d{1,9}):(\d\d):(\d\d(?:\.\d+)?)")
+_REORDER_SECONDS = 1  # the most that a frame is shown after it is decoded
 _CLOCK_JUMP_SECONDS = 10  # in a broadcast stream, a larger step is a new clock and not a pause
 
 
@@ -34,7 +37,11 @@ class Timeline:
         self._on_packet = on_packet
         self._stream = stream = _main_stream(self._container)
         self._tick_seconds = float(stream.time_base or 0)
-        self._origin = stream.start_time
+        self._origin = stream.start_time  # the timestamp of time 0
+        if self._origin is not None and self._container.start_time is not None:
+            # A player's clock starts with whichever stream is first, such as the sound.
+            self._origin = round(self._container.start_time / av.time_base / self._tick_seconds)
+        self._held: list[av.Packet[av.VideoStream]] = []  # read while seeking, not yet decoded
         self._may_jump = Flags.ts_discont in Flags(self._container.format.flags)
         self._has_no_pts = self._container.format.name == "avi"  # FFmpeg only guesses them
         self._previous_seconds: float | None = None
@@ -51,7 +58,10 @@ class Timeline:
         if self.damaged_packets:
             return (f"the file is damaged or cut off ({self.damaged_packets} bad packets)",)
         # The stream's own claim where it has one, since the sound may go on for longer.
-        claimed = (self._stream.duration or 0) * self._tick_seconds or self.claimed_seconds
+        claimed = (self._stream.duration or 0) * self._tick_seconds
+        if tag := _MATROSKA_DURATION.match(self._stream.metadata.get("DURATION", "")):
+            claimed = 3600 * int(tag[1]) + 60 * int(tag[2]) + float(tag[3])
+        claimed = claimed or self.claimed_seconds
         if has_read_all and not self._may_jump and self.decoded_seconds < 0.97 * claimed - 0.5:
             ends = f"the picture ends at {self.decoded_seconds:.1f} s of a stated {claimed:.1f} s"
             return (f"{ends}; the file may be cut off",)
@@ -59,7 +69,9 @@ class Timeline:
 
     def seek(self, seconds: float) -> None:
         """To a point at or before it, in most formats. A file without timing stays at its start."""
-        if seconds > 0 and self._origin is not None and self._tick_seconds:
+        if self._may_jump:
+            self._skip_to(seconds)
+        elif seconds > 0 and self._origin is not None and self._tick_seconds:
             with suppress(av.FFmpegError, OSError):
                 ticks = int(min(seconds / self._tick_seconds, 2**62))
                 self._container.seek(self._origin + ticks, stream=self._stream)
@@ -68,16 +80,10 @@ class Timeline:
         """Whether any frame is shown after that time; found without decoding."""
         if not self._may_jump:
             self.seek(seconds)
-        for packet in self._packets():
-            if packet and packet.size:
-                stamp = packet.pts if packet.dts is None else packet.dts
-                self._advance(stamp, packet.duration)
-                if self.decoded_seconds > seconds:
-                    return True
-        return False
+        return any(self.decoded_seconds > seconds for _ in self._timed_packets())
 
     def frames(self) -> Iterator[tuple[float, av.VideoFrame]]:
-        for packet in self._packets():
+        for packet in chain(self._held, self._packets()):
             try:
                 frames = self._stream.decode(packet)
             except MemoryError:
@@ -91,6 +97,23 @@ class Timeline:
             for frame in frames or []:
                 stamp = frame.dts if self._has_no_pts else frame.pts
                 yield self._advance(stamp, frame.duration), frame
+
+    def _skip_to(self, seconds: float) -> None:
+        """Where the clock may start again, a timestamp names no one place, so read up to it."""
+        clock = (self._origin, self.decoded_seconds)
+        for time_seconds, packet in self._timed_packets():
+            if packet.is_keyframe and time_seconds < seconds - _REORDER_SECONDS:
+                self._held, clock = [], (self._origin, time_seconds)
+            self._held.append(packet)
+            if time_seconds >= seconds:
+                break
+        (self._origin, self.decoded_seconds), self._previous_seconds = clock, None
+
+    def _timed_packets(self) -> Iterator[tuple[float, "av.Packet[av.VideoStream]"]]:
+        for packet in self._packets():
+            if packet and packet.size:
+                stamp = packet.pts if packet.dts is None else packet.dts
+                yield self._advance(stamp, packet.duration), packet
 
     def _packets(self) -> Iterator["av.Packet[av.VideoStream] | None"]:
         try:
@@ -108,10 +131,12 @@ class Timeline:
         self._origin = stamp if self._origin is None else self._origin
         seconds = self.decoded_seconds
         if stamp is not None and self._origin is not None:
-            stamped = max(0, stamp - self._origin) * self._tick_seconds
+            stamped = (stamp - self._origin) * self._tick_seconds
             step = 0 if self._previous_seconds is None else stamped - self._previous_seconds
-            if 0 <= step < (_CLOCK_JUMP_SECONDS if self._may_jump else math.inf):
-                seconds = stamped
+            if self._may_jump and not -_REORDER_SECONDS < step < _CLOCK_JUMP_SECONDS:
+                self._origin = stamp - round(seconds / self._tick_seconds)
+            elif step >= 0 or not self._previous_seconds:  # decoding may begin before time 0
+                seconds = max(0, stamped)
         self._previous_seconds = seconds
         self.decoded_seconds = seconds + (
             (duration_ticks or 0) * self._tick_seconds or 1 / self.fps
