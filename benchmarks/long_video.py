@@ -5,6 +5,7 @@ The video is one minute of the given clips, scaled to 720p at 25 fps, repeated.
 
 import argparse
 import json
+import re
 import tempfile
 import time
 from contextlib import suppress
@@ -33,13 +34,16 @@ def measure(video: Path) -> dict[str, float]:
     out, peaks, started = video.with_suffix(".jsonl"), {}, time.perf_counter()
     command = psutil.Popen([REELCAP, "caption", video, "--out", out])
     while command.poll() is None:
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, OSError):
             for process in [command, *command.children()]:
-                peaks[process.pid] = max(peaks.get(process.pid, 0), process.memory_info().rss)
-        time.sleep(0.05)
+                # The kernel's own peak, which sampling would catch or miss by chance.
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                if peak := re.search(r"VmHWM:\s*(\d+) kB", status):
+                    peaks[process.pid] = int(peak[1])
+        time.sleep(0.02)
     return {
         "seconds": round(time.perf_counter() - started, 1),
-        "peak_mb": sum(peaks.values()) >> 20,  # the command and its decoder
+        "peak_mb": sum(peaks.values()) >> 10,  # the command and its decoder
         "segments": len(json.loads(out.read_text())["segments"]),
     }
 
