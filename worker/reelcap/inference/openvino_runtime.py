@@ -3,6 +3,7 @@
 import logging
 import shutil
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from queue import SimpleQueue
@@ -20,6 +21,8 @@ log = logging.getLogger(__name__)
 
 _EXPORT_FORMAT = 1  # raise it when a network's inputs, outputs or arithmetic change
 _XML_FILE = "network.xml"
+# The bindings set up statics on first use; two threads doing so at once deadlock on the GIL.
+_FIRST_CALL = threading.Lock()
 
 
 class Network:
@@ -34,11 +37,20 @@ class Network:
             "ENABLE_CPU_PINNING": False,  # decoders share these cores
         }
         compiled = openvino.Core().compile_model(xml_path, "CPU", config)
+        self._has_run = False
         self._idle_requests: SimpleQueue[openvino.InferRequest] = SimpleQueue()
         for _ in range(cores):
             self._idle_requests.put(compiled.create_infer_request())
 
     def __call__(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
+        if not self._has_run:
+            with _FIRST_CALL:
+                if not self._has_run:
+                    outputs, self._has_run = self._run(inputs), True
+                    return outputs
+        return self._run(inputs)
+
+    def _run(self, inputs: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
         request = self._idle_requests.get()
         try:
             return tuple(request.infer(inputs).to_tuple())

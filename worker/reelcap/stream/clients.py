@@ -59,6 +59,8 @@ def kafka_errors(settings: KafkaSettings) -> Iterator[None]:
     except (KafkaError, OSError) as error:
         brokers = ",".join(settings.kafka_bootstrap)
         cause = last_refusal.cause if "Unable to bootstrap" in str(error) else ""
+        if "disconnected" in cause:  # a broker may hang up before its reason has been read
+            cause += "; the broker hung up, so check the TLS and authentication settings"
         raise ServiceDown(f"Kafka at {brokers} failed: {cause or error}") from error
 
 
