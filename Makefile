@@ -23,11 +23,12 @@ generate: .venv/installed  ## schemas/ and docs/settings.md
 	$(BIN)/python -m scripts.generate
 
 lock: $(BIN)/uv
-	$(UV) pip compile pyproject.toml --universal --python-version 3.11 --extra serve --group dev \
+	$(UV) pip compile pyproject.toml --universal --python-version 3.11 --all-extras --group dev \
 		--no-header --no-annotate --output-file requirements.lock
 
-weights: .venv/installed  ## Rebuild the shipped bundle: make weights DATA=path/to/msrvtt/train
-	$(BIN)/reelcap train $(DATA) --out worker/reelcap/weights --overwrite
+weights: .venv/installed  ## Rebuild the shipped bundle: make weights DATA=path/to/msrvtt
+	$(BIN)/reelcap train $(DATA)/train --held-back $(DATA)/val --second-feature \
+		--out worker/reelcap/weights --overwrite
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("reelcap needs Python 3.11+")'

@@ -47,7 +47,7 @@ def main() -> None:
 
     schema = Draft202012Validator(json.loads((ROOT / "schemas/caption_event.json").read_text()))
     streamed = {result["clip_id"]: result["caption"] for result in results}
-    scores = metrics.score(streamed, dataset.captions)
+    scores = {name: s.value for name, s in metrics.score(streamed, dataset.captions).items()}
     figures = {
         "clips": len(local),
         "captions": len(results),

@@ -3,21 +3,19 @@
 Its tags, beam search and reranking are reelcap's own, with the LSTM in torch.
 """
 
+from functools import partial
 from pathlib import Path
 
 import av
-import numpy as np
 import open_clip
 import torch
 from torchvision import transforms
 
-from reelcap.arrays import unit
+from reelcap.arrays import Features, unit
 from reelcap.bundle import Bundle
-from reelcap.inference import Beams
 from reelcap.inference.beam_search import beam_search
 from reelcap.inference.torch_runtime import load_beam_step
 from reelcap.models.clip import load_clip
-from reelcap.rerank import rerank
 from reelcap.settings import PipelineSettings
 from reelcap.writer import Writer
 
@@ -27,8 +25,8 @@ class PlainPipeline:
         settings = PipelineSettings()
         bundle = Bundle.load(settings.model)
         self._convnet = load_clip().visual
-        self._step = load_beam_step(bundle, "cpu")
-        self._writer = Writer(bundle, self, settings)
+        search = partial(beam_search, load_beam_step(bundle, "cpu"), bundle.manifest.search)
+        self._writer = Writer(bundle, search, settings)
         self._prepare = transforms.Compose(
             [
                 transforms.Resize((224, 224), transforms.InterpolationMode.BICUBIC),
@@ -44,8 +42,5 @@ class PlainPipeline:
             pictures = [self._prepare(f.to_image()) for index, f in frames if index % 10 == 0]
         batches = torch.stack(pictures).split(4)  # larger batches are slower on a CPU
         features = torch.cat([self._convnet(batch) for batch in batches]).numpy()
-        (draft,) = self._writer.draft(unit(unit(features).mean(0, keepdims=True)))
-        return rerank(draft, {})[0][1].sentence
-
-    def write_sentences(self, contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
-        return beam_search(self._step, contexts, barred_phrases)
+        (draft,) = self._writer.draft(Features(unit(unit(features).mean(0, keepdims=True))))
+        return draft.candidates[0].sentence

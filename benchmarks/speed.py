@@ -47,7 +47,7 @@ class Timings:
                 "seconds": [round(run, 2) for run in self.seconds[name]],
                 "clips_per_second": round(len(captions) / medians[name], 2),
                 "times_plain": round(medians["plain"] / medians[name], 1),
-                "cider_d": round(metrics.score(captions, references)["CIDEr-D"], 1),
+                "cider_d": round(metrics.score(captions, references)["CIDEr-D"].value, 1),
             }
             for name, captions in self.captions.items()
         }

@@ -49,8 +49,7 @@ def _photos() -> list[np.ndarray]:
 def other_bundle(folder: Path) -> Bundle:
     """The shipped bundle with another LSTM: one that never says "a"."""
     shipped = Bundle.load(ModelSettings().model)
-    parts = {name: dict(shipped.part(name)) for name in ("neighbours", "consensus", "lstm")}
-    word_bias = parts["lstm"]["word_bias"] = parts["lstm"]["word_bias"].copy()
+    word_bias = shipped.arrays["lstm.word_bias"].copy()
     word_bias[shipped.manifest.words.index("a")] = -1000
-    save_bundle(folder, shipped.manifest, parts)
+    save_bundle(folder, shipped.manifest, {**shipped.arrays, "lstm.word_bias": word_bias})
     return Bundle.load(folder)

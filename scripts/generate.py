@@ -11,6 +11,7 @@ ROOT = Path(__file__).parent.parent
 SCHEMAS = {"clip_event": ClipEvent, "caption_event": CaptionEvent, "clip_failure": ClipFailure}
 _COMMANDS = {
     "caption": settings.CaptionerSettings,
+    "search": settings.DeviceSettings,
     "worker": settings.WorkerSettings,
     "serve": settings.ServeSettings,
     "train": settings.TrainSettings,

@@ -8,8 +8,8 @@ import numpy as np
 import safetensors.numpy
 
 from reelcap.arrays import unit
-from reelcap.bundle import FEATURE_VERSION
-from reelcap.inference.local import load_frame_encoder
+from reelcap.encoders import CONVNET
+from reelcap.inference.local import load_pretrained
 from reelcap.settings import RuntimeSettings
 from reelcap.video.blank import EXAMPLES_FILE
 from reelcap.video.pictures import PictureMaker
@@ -43,5 +43,5 @@ def frames() -> Iterator[av.VideoFrame]:
 
 if __name__ == "__main__":
     pictures = np.stack([PictureMaker().picture(frame) for frame in frames()])
-    features = unit(load_frame_encoder("cpu", RuntimeSettings(precision="f32"))(pictures))
-    EXAMPLES_FILE.write_bytes(safetensors.numpy.save({FEATURE_VERSION: features.astype("f2")}))
+    features = unit(load_pretrained(CONVNET, "cpu", RuntimeSettings(precision="f32"))(pictures))
+    EXAMPLES_FILE.write_bytes(safetensors.numpy.save({CONVNET.version: features.astype("f2")}))

@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 
-from reelcap.bundle import FRAME_SIDE
+from reelcap.encoders import FRAME_SIDE
 from reelcap.video.chunks import Sampling
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 import pytest
 
-from reelcap.bundle import FRAME_SIDE, MAX_CHUNK_FRAMES
+from reelcap.encoders import FRAME_SIDE, MAX_CHUNK_FRAMES
 from reelcap.errors import BadClip
 from reelcap.settings import DecoderSettings
 from reelcap.video.choice import informative_frames

@@ -3,14 +3,17 @@ import subprocess
 import sys
 
 import numpy as np
+import open_clip
 import pytest
 import torch
 
 from reelcap.arrays import unit
-from reelcap.bundle import FRAME_SIDE, LSTM_UNITS
+from reelcap.bundle import LSTM_UNITS
+from reelcap.encoders import CONVNET, FRAME_SIDE, SECOND_NETWORK
 from reelcap.inference import torch_runtime
-from reelcap.inference.beam_search import BEAMS, WORD_BONUS, beam_search
+from reelcap.inference.beam_search import beam_search
 from reelcap.inference.local import LocalInference
+from reelcap.method import Search
 from reelcap.models import clip
 from reelcap.models.lstm import SentenceModel
 from reelcap.settings import DeviceSettings
@@ -33,28 +36,33 @@ def contexts(bundle):
 
 def test_the_encoder_at_clips_own_size_is_clip(monkeypatch):
     monkeypatch.setattr(clip, "FRAME_SIDE", 224)
-    encoder, frames = clip.FrameEncoder(), torch.tensor(mosaic(0, 224, 224)[None])
-    pixels = (frames.permute(0, 3, 1, 2) - encoder.mean) / encoder.std
-    assert torch.allclose(encoder(frames), clip.load_clip().encode_image(pixels), atol=1e-4)
+    encoder, frames = clip.ConvNet().eval(), torch.tensor(mosaic(0, 224, 224)[None])
+    expected = clip.load_clip().encode_image(encoder.pixels(frames))
+    assert torch.allclose(encoder(frames), expected, atol=1e-4)
 
 
-def test_text_without_padding_is_embedded_as_clip_does():
-    encoder, sentences = clip.TextEncoder(), ["a cat", "a man is cooking a big fish"]
-    expected = encoder._clip.encode_text(encoder._tokenize(sentences), normalize=True)
-    assert np.allclose(encoder.embed(sentences), expected, atol=1e-5)
+def test_text_without_padding_is_embedded_as_clip_does(inference):
+    texts = ["a cat", "A man's cooking 2 big fish!", "a dog", "un caf\u00e9", "very " * 100]
+    expected = clip.load_clip().encode_text(open_clip.tokenize(texts), normalize=True)
+    assert np.allclose(inference.encode_texts(texts), expected, atol=1e-4)
 
 
-def test_torch_and_openvino_agree(bundle, inference, contexts):
-    in_torch = torch_runtime.FrameEncoder("cpu", DeviceSettings(precision="f32"))(FRAMES)
-    assert np.allclose(unit(in_torch), unit(inference.encode_frames(FRAMES)), atol=1e-4)
-    beams = beam_search(torch_runtime.load_beam_step(bundle, "cpu"), contexts, NOTHING_BARRED)
+@pytest.mark.parametrize("encoder", [CONVNET, SECOND_NETWORK], ids=lambda encoder: encoder.name)
+def test_torch_and_openvino_see_the_same(inference, encoder):
+    in_torch = torch_runtime.Pretrained(encoder, "cpu", DeviceSettings(precision="f32"))(FRAMES)
+    assert np.allclose(unit(in_torch), unit(inference.encode_frames(FRAMES, encoder)), atol=1e-4)
+
+
+def test_torch_and_openvino_write_the_same(bundle, inference, contexts):
+    step = torch_runtime.load_beam_step(bundle, "cpu")
+    beams = beam_search(step, bundle.manifest.search, contexts, NOTHING_BARRED)
     assert np.array_equal(beams.words, inference.write_sentences(contexts, NOTHING_BARRED).words)
 
 
 def test_a_beams_score_is_what_the_trained_lstm_gives_its_sentence(bundle, inference, contexts):
     beams = inference.write_sentences(contexts[:1], NOTHING_BARRED)
     model = SentenceModel.from_arrays(bundle.part("lstm"))
-    assert len({tuple(words) for words in beams.words[0]}) == BEAMS
+    assert len({tuple(words) for words in beams.words[0]}) == bundle.manifest.search.beams
     for padded, score in zip(beams.words[0], beams.log_probabilities[0], strict=True):
         words = [END, *padded[padded != PAD].tolist(), END]
         states = model(torch.tensor(contexts[:1]), torch.tensor([words[:-1]]))
@@ -97,14 +105,13 @@ def test_the_search_finds_the_best_sentences_of_a_small_language():
         return sum(table[before, list(words).index(word)] for before, word in pairs)
 
     def repeats(sentence):
-        triples = list(zip(sentence, sentence[1:], sentence[2:], strict=False))
-        return len(set(triples)) < len(triples)
+        return len(set(itertools.pairwise(sentence))) < len(sentence) - 1
 
     sentences = [s for n in range(1, 7) for s in itertools.product([3, 4, 5], repeat=n)]
     allowed = itertools.filterfalse(repeats, sentences)
-    best = sorted(allowed, key=lambda sentence: -score(sentence) - WORD_BONUS * len(sentence))
-    found = beam_search(step, np.zeros((1, 1)), NOTHING_BARRED)
-    assert found.log_probabilities[0] == pytest.approx(list(map(score, best[:BEAMS])), abs=1e-4)
+    best = sorted(allowed, key=lambda sentence: -score(sentence) - 0.5 * len(sentence))
+    found = beam_search(step, Search(beams=20, word_bonus=0.5), np.zeros((1, 1)), NOTHING_BARRED)
+    assert found.log_probabilities[0] == pytest.approx(list(map(score, best[:20])), abs=1e-4)
 
 
 def test_processes_that_start_together_export_once_and_load_no_torch(bundle, tmp_path):

@@ -22,8 +22,11 @@ class Counting:
         self._inference, self.calls = inference, Counter()
 
     def __getattr__(self, name):
-        self.calls[name] += 1
-        return getattr(self._inference, name)
+        def counted(*arguments):
+            self.calls[name] += 1
+            return getattr(self._inference, name)(*arguments)
+
+        return counted
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +85,7 @@ def sentences(result):
 
 def word_of_a_loser(result):
     words = [word for sentence in sentences(result) for word in sentence.split()]
-    return next(word for word in words if len(word) > 3 and word not in result.caption)
+    return next(word for word in words if len(word) > 3 and word[:3] not in result.caption)
 
 
 @on_both_stores
@@ -182,6 +185,19 @@ def test_blocked_words_reach_no_caption_alternative_or_tag(make_caption, tmp_pat
     said = " ".join([*sentences(result), *(tag.tag for tag in result.tags)]).split()
     assert len(result.alternatives) == 20
     assert not {"cat", "cats"} & set(said)
+
+
+def test_a_blocked_word_blocks_the_tag_that_is_its_base_form(make_caption, tmp_path):
+    (blocked := tmp_path / "blocked.txt").write_text("cats")
+    assert "cat" not in [tag.tag for tag in make_caption(blocked_words=blocked)().tags]
+
+
+def test_the_second_network_runs_only_for_a_reranker_that_needs_it(make_caption, inference):
+    make_caption()()
+    assert (inference.calls["encode_frames"], inference.calls["write_sentences"]) == (1, 1)
+    for _ in range(2):
+        assert "cat" in make_caption(rerankers="second-similarity")().caption
+    assert (inference.calls["encode_frames"], inference.calls["write_sentences"]) == (2, 2)
 
 
 def test_the_memory_store_drops_what_was_used_longest_ago():

@@ -17,9 +17,9 @@ def test_a_dialogue_is_one_scene_and_what_follows_another():
     assert [scene.start_seconds for scene in found] == [0, 20]
 
 
-def test_a_fade_is_passed_over_but_a_long_blank_is_a_scene_without_a_feature():
+def test_a_fade_is_passed_over_but_a_long_blank_is_a_scene_of_its_own():
     found = scenes((A, 20), (BLANK, 1), (A, 20), (BLANK, 10))
-    assert [(scene.end_seconds, scene.feature is None) for scene in found] == [
+    assert [(scene.end_seconds, scene.is_blank) for scene in found] == [
         (41, False),
         (51, True),
     ]

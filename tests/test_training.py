@@ -1,116 +1,190 @@
 import json
-import random
+import re
 import shutil
+from contextlib import closing
 
+import numpy as np
 import pytest
-from pycocoevalcap.bleu.bleu import Bleu
-from pycocoevalcap.cider.cider import Cider
-from pycocoevalcap.rouge.rouge import Rouge
+import torch
 
-from reelcap import Captioner
-from reelcap.bundle import MANIFEST_FILE, WEIGHTS_FILE, Bundle
-from reelcap.errors import UsageError
-from reelcap.training import metrics
-from reelcap.training.dataset import read_captions
+from reelcap import Captioner, ClipEvent, cli
+from reelcap.arrays import unit
+from reelcap.bundle import Bundle
+from reelcap.errors import ServiceDown, UsageError
+from reelcap.inference.triton_client import TritonInference
+from reelcap.method import PAPER_CHANNELS
+from reelcap.pipeline import Pipeline
+from reelcap.settings import WorkerSettings
+from reelcap.tagging.neighbours import Neighbours
+from reelcap.tagging.stores import MemoryStore
+from reelcap.training import optimise
+from reelcap.training.keys import added_keys
+from reelcap.training.wordlist import WordList
+from reelcap.words import split_words
+from scripts.deployment import until
 from scripts.fixtures import still_clip
 from tests.conftest import SAMPLES
 from tests.test_captioner import reelcap
 
 TAUGHT = {
-    "cat": "a striped moggy stares ahead",
-    "coffee": "a small espresso rests on its saucer",
+    "cat": "a striped moggy is staring ahead",
+    "coffee": "a small espresso rests on a saucer",
     "rocket": "a tall launcher waits at dusk",
 }
 
 
-def test_a_bundle_trained_on_users_clips_says_their_words_of_new_ones(tmp_path):
-    (clips := tmp_path / "clips").mkdir()
-    (clips / "broken.mp4").write_text("broken")
+def write_dataset(folder, seeds, *more_rows):
+    (folder / "clips").mkdir(parents=True)
     sentences = list(TAUGHT.values())
-    rows = [(still_clip(clips, seed).stem, sentences[seed % 3]) for seed in range(15)]
-    rows += [("broken", "a blank screen"), ("text-only", "a dog runs home")]
-    table = "\n".join(map(",".join, [("clip_id", "caption"), *rows * 3]))
-    (tmp_path / "captions.csv").write_text(table)
-    training = ["train", tmp_path, "--out", tmp_path / "bundle", "--epochs", 15]
+    rows = [(still_clip(folder / "clips", seed).stem, sentences[seed % 3]) for seed in seeds]
+    table = [("clip_id", "caption"), *[*rows, *more_rows] * 3]
+    (folder / "captions.csv").write_text("\n".join(map(",".join, table)))
+    return folder
+
+
+def train(*arguments):
+    return cli.main(["train", *map(str, arguments)])
+
+
+def embedded(**settings):
+    with Captioner(**settings) as captioner:
+        return {name: captioner.caption(SAMPLES / f"{name}.mp4") for name in TAUGHT}
+
+
+def captions(results):
+    return {name: result.caption for name, result in results.items()}
+
+
+@pytest.fixture
+def in_triton(triton, model_store):
+    def caption_samples(model, **settings):
+        bundle = Bundle.load(model)
+        shutil.copytree(model, model_store / bundle.version)
+        settings = WorkerSettings(triton_url=triton.address, **settings)
+        inference = TritonInference(bundle, settings)
+
+        def is_ready():
+            try:
+                return inference.precision()
+            except ServiceDown:
+                return False
+
+        until(is_ready, seconds=300)
+        with closing(Pipeline(settings, bundle, inference, MemoryStore())) as pipeline:
+            events = [ClipEvent(clip_id=name, uri=str(SAMPLES / f"{name}.mp4")) for name in TAUGHT]
+            return {event.clip_id: pipeline.submit(event).outcome.result() for event in events}
+
+    return caption_samples
+
+
+def test_a_bundle_trained_on_users_clips_says_their_words_of_new_ones(tmp_path):
+    write_dataset(tmp_path, range(15), ("broken", "a blank screen"), ("text-only", "a dog runs"))
+    (tmp_path / "clips" / "broken.mp4").write_text("broken")
+    training = ["train", tmp_path, "--out", model := tmp_path / "bundle"]
 
     done = reelcap(*training)
     assert done.returncode == 1
     assert "left out" in done.stderr
-    with Captioner(model=tmp_path / "bundle") as captioner:
-        results = {name: captioner.caption(SAMPLES / f"{name}.mp4") for name in TAUGHT}
-    assert {name: result.caption for name, result in results.items()} == TAUGHT
+    assert captions(embedded(model=model)) == TAUGHT
 
-    done = reelcap("evaluate", tmp_path, "--json", "--model", tmp_path / "bundle")
-    scores = json.loads(done.stdout)
+    scores = json.loads(reelcap("evaluate", tmp_path, "--json", "--model", model).stdout)
     assert (scores["clips"], scores["failed"], scores["ROUGE-L"]) == (16, 1, 100 * 15 / 16)
     assert "--overwrite" in reelcap(*training).stderr
+    with pytest.raises(UsageError, match="--second-feature"):
+        Captioner(model=model, rerankers="second-similarity")
 
 
-def test_scores_agree_with_pycocoevalcap():
-    draw, words = random.Random(0), "a man dog is runs".split()
+def test_fine_tuning_adds_words_keeps_the_old_and_serves_in_triton(
+    tmp_path, bundle, capsys, in_triton
+):
+    own, unseen = write_dataset(tmp_path, range(21)), write_dataset(tmp_path / "b", range(15, 21))
+    assert "moggy" not in bundle.manifest.words
+    model = tmp_path / "tuned"
+    assert train(own, "--from", "shipped", "--held-back", unseen, "--out", model) == 0
+    after, clips, before = map(float, re.findall(r" (\d[\d.]*)", capsys.readouterr().out))
+    assert (clips, after > 10 * before + 100) == (6, True)
 
-    def sentence():
-        return " ".join(draw.choices(words, k=draw.randint(2, 12)))
-
-    references = {str(clip): [sentence() for _ in range(6)] for clip in range(40)}
-    captions = {clip: sentence() for clip in references}
-    listed = {clip: [caption] for clip, caption in captions.items()}
-    expected = {
-        "BLEU-4": Bleu(4).compute_score(references, listed, verbose=0)[0][3],
-        "CIDEr-D": Cider().compute_score(references, listed)[0],
-        "ROUGE-L": Rouge().compute_score(references, listed)[0],
-    }
-    assert min(expected.values()) > 0.01
-    assert metrics.score(captions, references) == pytest.approx(
-        {name: 100 * value for name, value in expected.items()}
-    )
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        'clip_id,caption\n007,"a café, at night"\n',
-        '\ufeffCaption,Clip ID\r\n\r\n"a café, at night", 007 \r\n,\r\n',
-        "My captions\nclip_id;caption;note\n007;a café, at night;x",
-        "CLIP_ID\tcaption\n007\ta café, at night\n",
-    ],
-)
-def test_a_table_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
-    (tmp_path / "t.csv").write_bytes(text.encode())
-    assert read_captions(tmp_path / "t.csv") == {"007": ["a café, at night"]}
+    results = embedded(model=model)
+    assert captions(results) == captions(in_triton(model)) == TAUGHT
+    assert "moggy" in [tag.tag for tag in results["cat"].tags]
+    tuned = Bundle.load(model).manifest
+    assert tuned.training["videos"] == 15  # without those that both folders hold
+    assert tuned.words[: len(bundle.manifest.words)] == bundle.manifest.words
+    assert tuned.feature_version == bundle.manifest.feature_version
 
 
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (b"id,text\n1,a dog", "no header row"),
-        (b"clip_id,caption\n1,a dog, running", "line 2: more cells"),
-        (b"clip_id,caption,,\n1,a dog, running", "line 2: more cells"),
-        (b"clip_id,caption\n1,a dog\n2,", "line 3: a row needs"),
-        (b'clip_id,caption\n1,"a dog\n2,a cat\n', "quote"),
-        (b"clip_id,caption\n1,caf\xe9", "not UTF-8"),
-    ],
-)
-def test_an_unclear_table_is_refused_with_the_cause(tmp_path, content, cause):
-    (tmp_path / "t.csv").write_bytes(content)
-    with pytest.raises(UsageError, match=cause):
-        read_captions(tmp_path / "t.csv")
+def test_the_papers_method_trains_and_runs_alike_in_process_and_in_triton(tmp_path, in_triton):
+    write_dataset(tmp_path, range(33))
+    rows = [f"still-{seed},{['moggy', 'espresso', 'dusk'][seed % 3]}" for seed in range(33)]
+    (categories := tmp_path / "categories.csv").write_text("\n".join(["clip_id,category", *rows]))
+    model = tmp_path / "paper"
+    assert train(tmp_path, "--as-published", "--categories", categories, "--out", model) == 0
+    assert Bundle.load(model).manifest.method.channels == PAPER_CHANNELS
 
-
-def test_the_shipped_bundle_is_small(bundle):
-    assert sum(path.stat().st_size for path in bundle.folder.iterdir()) <= 30_000_000
+    settings = {"model": model, "rerankers": "second-similarity,likelihood", "labels": "kitten"}
+    local, remote = embedded(**settings), in_triton(**settings)
+    assert captions(local) == TAUGHT
+    assert local == remote
+    tags = {tag.tag for tag in local["cat"].tags} - {"kitten"}
+    assert len(tags) == 3
+    assert tags <= {"striped", "moggy", "stare", "ahead"}
 
 
 @pytest.mark.parametrize(
-    ("file", "old", "new", "cause"),
+    ("flags", "cause"),
     [
-        (MANIFEST_FILE, b'"format_version":1', b'"format_version":2', "format_version"),
-        (MANIFEST_FILE, b"clip-rn50", b"other", "trained on features"),
-        (WEIGHTS_FILE, b"data_offsets", b"", "not a whole"),
+        ("--channels colours", "wrong --channels"),
+        ("--from shipped --embedding none", "--from works with the default"),
+        ("--from absent", "not a whole model bundle"),
+        ("--categories absent.csv", "needs the channel categories"),
     ],
 )
-def test_a_bundle_that_does_not_fit_is_refused(bundle, tmp_path, file, old, new, cause):
-    folder = shutil.copytree(bundle.folder, tmp_path / "bundle")
-    (folder / file).write_bytes((folder / file).read_bytes().replace(old, new))
-    with pytest.raises(UsageError, match=cause):
-        Bundle.load(folder)
+def test_flags_that_do_not_fit_are_refused_before_any_work(tmp_path, caplog, flags, cause):
+    assert train(tmp_path, "--out", tmp_path / "out", *flags.split()) == 2
+    assert cause in caplog.text
+
+
+def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(optimise, "_CHECKPOINT_SECONDS", 0)
+    steps_run = []
+
+    def run(checkpoint, stop_at=None):
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Dropout(), torch.nn.Linear(4, 1))
+
+        def loss_at(step, random):
+            if step == stop_at:
+                raise KeyboardInterrupt
+            steps_run.append(step)
+            return (model(torch.tensor(random.random((8, 4), "f4"))) - 1).square().mean()
+
+        optimise.optimise(model, loss_at, optimise.Schedule("test", 20, 0.1, 1, checkpoint))
+        return model[1].weight
+
+    with pytest.raises(KeyboardInterrupt):
+        run(tmp_path / "checkpoint", stop_at=12)
+    resumed = run(tmp_path / "checkpoint")
+    assert steps_run == list(range(20))
+    assert torch.equal(resumed, run(None))
+
+
+def test_a_video_that_comes_again_in_fine_tuning_is_not_its_own_neighbour(bundle):
+    base = bundle.part("neighbours")
+    clip = unit(np.random.default_rng(0).normal(size=(1, 1024)).astype(np.float32))
+    once = added_keys(base, np.zeros(len(base["keys"]), bool), clip, clip)
+    old_row, new_row = len(base["keys"]), len(base["keys"]) + 1
+    twice = added_keys(once, np.arange(new_row) == old_row, clip, clip)
+    assert old_row in Neighbours(once).find(clip).videos
+    assert {old_row, new_row} & {*Neighbours(twice).find(clip).videos[0]} == {new_row}
+
+
+def test_words_keep_their_combining_marks():
+    assert split_words("एक आदमी, cafe\u0301's") == ["एक", "आदमी", "café's"]
+
+
+def test_tags_are_base_forms_without_filler():
+    said = "two men are playing with the dog's toys in a building|a video is shown of dogs talking"
+    words = WordList([caption.split() for caption in said.split("|")], None)
+    assert set(words.tags) == {"two", "man", "play", "dog", "toy", "building"}
+    assert words.actions() == {"play": "playing"}
+    assert set(words.objects()) == {"building"}

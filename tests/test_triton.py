@@ -6,7 +6,7 @@ import pytest
 import trustme
 from tritonclient.utils import InferenceServerException
 
-from reelcap.bundle import FRAME_SIDE
+from reelcap.encoders import FRAME_SIDE
 from reelcap.errors import BadClip, ServiceDown
 from reelcap.inference.local import LocalInference
 from reelcap.inference.triton_client import TritonInference

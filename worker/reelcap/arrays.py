@@ -1,6 +1,6 @@
 """Small numpy pieces that serving and training share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -35,9 +35,56 @@ class SparseRows:
         columns, values = map(np.concatenate, zip(*rows, strict=True))
         return cls(starts, columns.astype(np.min_scalar_type(width)), values.astype(np.float16))
 
+    def rows(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The reverse of `of`."""
+        cuts = self.starts[1:-1]
+        return list(zip(np.split(self.columns, cuts), np.split(self.values, cuts), strict=True))
+
     def weighted_sum(self, rows: np.ndarray, weights: np.ndarray, width: int) -> np.ndarray:
         starts = self.starts[rows]
         lengths = self.starts[rows + 1] - starts
         entries = np.arange(lengths.sum()) + np.repeat(starts - lengths.cumsum() + lengths, lengths)
         values = self.values[entries] * np.repeat(weights, lengths)
         return np.bincount(self.columns[entries], values, minlength=width).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Features:
+    """What the networks saw of some segments, a row each."""
+
+    first: np.ndarray  # the ConvNet's
+    second: np.ndarray | None = None  # the second network's, where something uses them
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Features":
+        return Features(self.first[rows], None if self.second is None else self.second[rows])
+
+
+class Perceptron:
+    """Linear layers with ReLU between them, from the arrays 0.weight, 0.bias, 1.weight..."""
+
+    def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self._layers = [
+            (arrays[f"{depth}.weight"].T.astype(np.float32), arrays[f"{depth}.bias"])
+            for depth in range(sum(name.endswith(".weight") for name in arrays))
+        ]
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        for depth, (weight, bias) in enumerate(self._layers):
+            rows = (np.maximum(rows, 0) if depth else rows) @ weight + bias
+        return rows
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    chances: np.ndarray = 0.5 + 0.5 * np.tanh(logits / 2)  # cannot overflow
+    return chances
+
+
+def is_among_best(scores: np.ndarray, count: int) -> np.ndarray:
+    """Marks the `count` highest along the last axis."""
+    count = min(count, scores.shape[-1])
+    marks = np.zeros(scores.shape, bool)
+    np.put_along_axis(marks, np.argpartition(scores, -count)[..., -count:], True, -1)
+    return marks

@@ -3,34 +3,46 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
 import safetensors.numpy
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from safetensors import SafetensorError
 
+from reelcap.encoders import CONVNET, SECOND_NETWORK, Encoder
 from reelcap.errors import UsageError
+from reelcap.lexicon import Lexicon
 from reelcap.messages import explain
+from reelcap.method import Method, Scorer, Search
+from reelcap.whole_files import write_whole
 
-CONVNET = "timm/resnet50_clip.openai"
-FRAME_SIDE = 192  # matches captions as well as CLIP's own 224, for three quarters of the work
-MAX_CHUNK_FRAMES = 8  # sent to the ConvNet in one call
-FEATURE_WIDTH = 1024
 LSTM_UNITS = 512
-FEATURE_VERSION = "clip-rn50-192-1"  # names the ConvNet and how frames are prepared for it
 
 MANIFEST_FILE, WEIGHTS_FILE = "bundle.json", "weights.safetensors"
 
 Arrays = Mapping[str, np.ndarray]
 
 
+class Confidence(BaseModel):
+    """A logistic fit over some of the scorers."""
+
+    weights: dict[Scorer, float] = Field(min_length=1)
+    offset: float
+
+
 class Manifest(BaseModel):
     format_version: Literal[1] = 1
-    feature_version: str = FEATURE_VERSION
-    training: dict[str, int]  # how it was made; for people, not read back
+    feature_version: str = CONVNET.version
+    method: Method
+    search: Search
+    rerankers: dict[Scorer, float] = Field(min_length=1)  # the default weights
+    confidence: Confidence
+    training: dict[str, int | float | str]  # how it was made; for people, not read back
     words: list[str]
+    base_forms: dict[str, str]  # of the words that are not their own
     tags: list[str]
 
 
@@ -52,14 +64,34 @@ class Bundle:
             raise UsageError(f"this release cannot read {folder}: {explain(error)}") from None
         except (OSError, SafetensorError) as error:
             raise UsageError(f"{folder} is not a whole model bundle: {error}") from None
-        if manifest.feature_version != FEATURE_VERSION:
+        if manifest.feature_version != CONVNET.version:
             raise UsageError(
                 f"{folder} was trained on features {manifest.feature_version}, "
-                f"but this release makes {FEATURE_VERSION}"
+                f"but this release makes {CONVNET.version}"
             )
         digest = hashlib.sha256(manifest.model_dump_json().encode())  # whatever the line ends
         digest.update(weight_bytes)
         return cls(folder, digest.hexdigest()[:12], manifest, arrays)
+
+    @cached_property
+    def lexicon(self) -> Lexicon:
+        return Lexicon(self.manifest.words, self.manifest.base_forms, self.manifest.tags)
+
+    def reranker_weights(self, chosen: Mapping[Scorer, float]) -> Mapping[Scorer, float]:
+        """The chosen ones, or else its own."""
+        if "second-similarity" in chosen and not self.part("second-similarity"):
+            raise UsageError(
+                f"second-similarity needs a bundle trained with --second-feature; "
+                f"{self.folder} was not"
+            )
+        return chosen or self.manifest.rerankers
+
+    def encoders(self, rerankers: Mapping[Scorer, float]) -> list[Encoder]:
+        """The networks that must see the frames, if these rerankers are chosen."""
+        scorers = self.reranker_weights(rerankers)
+        if self.manifest.method.tags_need_second_feature or "second-similarity" in scorers:
+            return [CONVNET, SECOND_NETWORK]
+        return [CONVNET]
 
     @property
     def context_width(self) -> int:
@@ -69,11 +101,14 @@ class Bundle:
         return subset(self.arrays, name)
 
 
-def save_bundle(folder: Path, manifest: Manifest, parts: Mapping[str, Arrays]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    arrays = {name: np.ascontiguousarray(array) for name, array in nest(parts).items()}
-    (folder / WEIGHTS_FILE).write_bytes(safetensors.numpy.save(arrays))
-    (folder / MANIFEST_FILE).write_text(manifest.model_dump_json() + "\n", encoding="utf-8")
+def save_bundle(folder: Path, manifest: Manifest, arrays: Arrays) -> None:
+    contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    write_whole(
+        {
+            folder / WEIGHTS_FILE: safetensors.numpy.save(contiguous),
+            folder / MANIFEST_FILE: f"{manifest.model_dump_json()}\n".encode(),
+        }
+    )
 
 
 def nest(parts: Mapping[str, Arrays]) -> dict[str, np.ndarray]:

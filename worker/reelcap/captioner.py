@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, Self
 
+import numpy as np
+
 from reelcap.bundle import Bundle
 from reelcap.errors import BadClip, UsageError
 from reelcap.inference.local import LocalInference
@@ -34,7 +36,8 @@ class Captioner:
     def __init__(self, **settings: Any) -> None:
         checked = CaptionerSettings.load(**settings)
         bundle = Bundle.load(checked.model)
-        self._pipeline = Pipeline(checked, bundle, LocalInference(bundle, checked), MemoryStore())
+        self._inference = LocalInference(bundle, checked)
+        self._pipeline = Pipeline(checked, bundle, self._inference, MemoryStore())
         self._finalizer = weakref.finalize(self, self._pipeline.close)
 
     def caption(self, clip: Clip) -> CaptionEvent:
@@ -67,6 +70,12 @@ class Captioner:
         finally:
             for job in jobs:
                 job.cancel()
+
+    def embed_text(self, text: str | Iterable[str]) -> np.ndarray:
+        """A unit vector, to match embeddings by dot product. For a list, a row each."""
+        if isinstance(text, str):
+            return self._inference.encode_texts([text]).ravel()
+        return self._inference.encode_texts(list(text))
 
     def close(self) -> None:
         self._finalizer()

@@ -48,3 +48,12 @@ class Consensus:
         rows, phrases, phrase_weights = self._table.vectors(sentences)
         sums = np.bincount(rows, phrase_weights * expected[phrases], minlength=len(sentences))
         return sums / MAX_PHRASE_WORDS
+
+    def among(self, sentences: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """-> (sentences,): each one's weighted mean cosine to the others."""
+        rows, phrases, phrase_weights = self._table.vectors(sentences)
+        places = np.unique(phrases, return_inverse=True)[1]
+        own = phrase_weights * weights[rows]
+        of_others = np.bincount(places, own)[places] - own
+        sums = np.bincount(rows, phrase_weights * of_others, minlength=len(sentences))
+        return sums / MAX_PHRASE_WORDS

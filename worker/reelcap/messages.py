@@ -88,7 +88,7 @@ class CaptionEvent(_Output):
     clip_id: str
     uri: str = Field(description="Without credentials or query string.")
     caption: str | None
-    confidence: Score = Field(description="The chance that it is a better caption than most.")
+    confidence: Score = Field(description="The chance that people would name all that it names.")
     tags: list[Tag]
     alternatives: list[Alternative] = Field(description="All candidates, the caption first.")
     segments: list[Segment]

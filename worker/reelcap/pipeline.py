@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
@@ -11,8 +10,9 @@ from weakref import WeakSet
 
 import numpy as np
 
-from reelcap.arrays import unit, weighted_feature_sum
-from reelcap.bundle import FEATURE_WIDTH, Bundle
+from reelcap.arrays import Features, weighted_feature_sum
+from reelcap.bundle import Bundle
+from reelcap.encoders import CONVNET, Encoder
 from reelcap.errors import BadClip, ErrorCode, ServiceDown, TryAgain
 from reelcap.inference import Inference
 from reelcap.jobs import Job
@@ -22,6 +22,7 @@ from reelcap.results import ResultMaker
 from reelcap.scenes import Scene, find_scenes
 from reelcap.settings import PipelineSettings
 from reelcap.tagging.cache import Draft, Drafted, Entry, Watched, drafted_key, watched_key
+from reelcap.tagging.labels import Labels
 from reelcap.tagging.stores import Store
 from reelcap.tagging.vote import outside_tags
 from reelcap.video.blank import is_blank
@@ -48,8 +49,11 @@ class Pipeline:
         trust: Trust | None = None,
     ) -> None:
         self._settings, self._inference, self._store = settings, inference, store
-        self._writer = Writer(bundle, inference, settings)
-        self._results = ResultMaker(bundle.version, settings.gender_neutral)
+        self._writer = Writer(bundle, inference.write_sentences, settings)
+        self._encoders = bundle.encoders(settings.rerankers)
+        self._feature_mean = bundle.arrays["means.first"]
+        labels = Labels(settings.labels, inference.encode_texts, bundle.part("means"))
+        self._results = ResultMaker(bundle.version, bundle.lexicon, labels, settings.gender_neutral)
         self._sources = Sources(trust, settings.max_bytes)
         self._source_outage = Outage("sources answer again")
         self._decoders = DecoderPool(settings)
@@ -78,12 +82,12 @@ class Pipeline:
         try:
             return self._caption_patiently(event, job)
         except BadClip as error:
-            return failure(event, error)
+            return _failure(event, error)
         except CancelledError:
             if not job.cancelled.is_overdue():
                 raise
             problem = f"it took longer than max_work_seconds ({self._settings.max_work_seconds:g})"
-            return failure(event, BadClip(ErrorCode.LIMIT_EXCEEDED, problem))
+            return _failure(event, BadClip(ErrorCode.LIMIT_EXCEEDED, problem))
 
     def _caption_patiently(self, event: ClipEvent, job: Job[Result]) -> CaptionEvent:
         attempts, decoders_lost, give_up_at = 0, 0, None
@@ -117,50 +121,64 @@ class Pipeline:
             every_sample=self._settings.every_sample,
         )
         with self._sources.open(event.uri, job.cancelled) as media:
-            key = watched_key(media.digest, sampling, precision)
-            cached = self._read(Watched, key, warnings)
-            watched = cached or self._watch(media, sampling, job)
+            keys = {e: watched_key(media.digest, sampling, precision, e) for e in self._encoders}
+            cached = {e: seen for e in keys if (seen := self._read(Watched, keys[e], warnings))}
+            missing = [encoder for encoder in keys if encoder not in cached]
+            fresh = self._watch(media, sampling, missing, job) if missing else {}
         # Only now is it known that neither the file nor the server changed meanwhile.
-        if not cached and precision == self._inference.precision():
-            self._write(key, watched, warnings)
+        if fresh and precision == self._inference.precision():
+            for encoder, seen in fresh.items():
+                self._write(keys[encoder], seen, warnings)
 
-        starts = [sampling.start_seconds, *watched.shot_starts_seconds[1:]]
-        bounds = [*starts, watched.facts.end_seconds]
-        scenes = find_scenes(bounds, watched.features, self._writer.feature_mean)
+        watched = cached | fresh
+        facts, shot_starts = watched[CONVNET].facts, watched[CONVNET].shot_starts_seconds
+        shots = [watched[encoder].features for encoder in self._encoders]
+        bounds = [sampling.start_seconds, *shot_starts[1:], facts.end_seconds]
+        scenes = find_scenes(bounds, shots[0], self._feature_mean)
 
         stored_tags: dict[str, float] = {}
         with _despite_outage(warnings):
             stored_tags = self._store.outside_tags(event.clip_id)
         outside = outside_tags(event.tags or [], stored_tags)
-        drafts = self._drafts(scenes, job, warnings)
-        return self._results.caption_event(event, watched.facts, scenes, drafts, outside, warnings)
+        drafts = self._drafts(scenes, shots, job, warnings)
+        return self._results.caption_event(event, facts, scenes, drafts, outside, warnings)
 
-    def _watch(self, media: Media, sampling: Sampling, job: Job[Result]) -> Watched:
-        sums: dict[float, np.ndarray] = defaultdict(lambda: np.zeros(FEATURE_WIDTH, np.float32))
+    def _watch(
+        self, media: Media, sampling: Sampling, encoders: list[Encoder], job: Job[Result]
+    ) -> dict[Encoder, Watched]:
+        sums: dict[Encoder, dict[float, np.ndarray]] = {encoder: {} for encoder in encoders}
 
         def encode(chunk: FrameChunk) -> None:
             _stop_if_cancelled(job)
-            features = self._inference.encode_frames(chunk.frames_rgb)
-            weights = chunk.weights * ~is_blank(features)
-            sums[chunk.shot_start_seconds] += weighted_feature_sum(features, weights)
+            for encoder, by_shot in sums.items():
+                shown = chunk.shown_to(encoder)
+                features = self._inference.encode_frames(shown.frames_rgb, encoder)
+                weights = shown.weights * (~is_blank(features) if encoder == CONVNET else 1)
+                shot = chunk.shot_start_seconds
+                by_shot[shot] = by_shot.get(shot, 0) + weighted_feature_sum(features, weights)
 
         def advance(position_seconds: float) -> None:
             job.position_seconds = position_seconds
 
         facts = self._decoders.decode(media.file, sampling, job.cancelled, encode, advance)
-        pooled = b"".join(unit(total).astype("<f2").tobytes() for total in sums.values())
-        return Watched(facts=facts, shot_starts_seconds=[*sums], feature_bytes=pooled)
+        return {encoder: Watched.of(facts, by_shot) for encoder, by_shot in sums.items()}
 
-    def _drafts(self, scenes: list[Scene], job: Job[Result], warnings: set[str]) -> Iterator[Draft]:
-        """Of the scenes with something to see, a batch at a time so that memory stays bounded."""
-        seen = [scene.feature for scene in scenes if scene.feature is not None]
+    def _drafts(
+        self, scenes: list[Scene], shots: list[np.ndarray], job: Job[Result], warnings: set[str]
+    ) -> Iterator[tuple[np.ndarray, Draft]]:
+        """For each scene with something to see, its feature and draft.
+
+        `shots` has each network's features. A batch at a time, so that memory stays bounded.
+        """
+        seen = [scene for scene in scenes if not scene.is_blank]
         for first in range(0, len(seen), MAX_BATCH_SEGMENTS):
             _stop_if_cancelled(job)
-            features = np.stack(seen[first : first + MAX_BATCH_SEGMENTS])
+            batch = seen[first : first + MAX_BATCH_SEGMENTS]
+            features = Features(*(np.stack([scene.pool(of) for scene in batch]) for of in shots))
             key = drafted_key(features, self._writer.version)
             if not (drafted := self._read(Drafted, key, warnings)):
                 self._write(key, drafted := Drafted(drafts=self._writer.draft(features)), warnings)
-            yield from drafted.drafts
+            yield from zip(features.first, drafted.drafts, strict=True)
 
     def _read(self, kind: type[E], key: str, warnings: set[str]) -> E | None:
         stored = None
@@ -173,7 +191,7 @@ class Pipeline:
             self._store.write(key, entry.encode())
 
 
-def failure(event: ClipEvent, cause: BadClip) -> ClipFailure:
+def _failure(event: ClipEvent, cause: BadClip) -> ClipFailure:
     uri = without_secrets(event.uri)
     return ClipFailure.of(cause, clip_id=event.clip_id, uri=uri, metadata=event.metadata)
 

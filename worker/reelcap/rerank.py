@@ -1,54 +1,122 @@
-"""Late reranking: each sentence's scorers, in one weighted sum."""
+"""Late reranking: the scorers of a segment's sentences. Callers sum them with weights."""
 
-import math
-from collections.abc import Mapping
-from operator import mul
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
 
-from reelcap.tagging.cache import Candidate, Draft
+import numpy as np
 
-# benchmarks/fit_scores.py chooses these, and the first three weights, on validation clips.
-_CONFIDENCE_WEIGHTS = (-3.49, 26.28, 0.14, 6.02)
+from reelcap.arrays import sigmoid, unit
+from reelcap.bundle import Bundle
+from reelcap.consensus import Consensus
+from reelcap.lexicon import Lexicon
+from reelcap.method import Scorer
+from reelcap.tagging.cache import Candidate
+from reelcap.tagging.tagger import Tagged
+from reelcap.tagging.word2visualvec import Word2VisualVec
+from reelcap.words import PAD
+
+# A tag that is expected in a share s of captions is in none of a clip's with chance exp(-12 s).
+_EVIDENCE_PER_SHARE = 12
+_SHARE_OF_EVEN_ODDS = 0.27  # that a man or woman is in view; fitted to model-labelled clips
+_AGREEMENT_TEMPERATURE = 3  # so that more than the few likeliest sentences have a say
+
+Scores = dict[Scorer, np.ndarray]  # each (sentences,)
 
 
-class Weights(NamedTuple):
-    consensus: float = 10.0
-    likelihood: float = 0.01
-    predicted_tags: float = 0.35
-    outside_tags: float = 3.0  # one sure tag outweighs the usual spread of the others
+@dataclass(frozen=True)
+class Sentences:
+    """What the beam search wrote for one segment."""
+
+    words: np.ndarray  # (sentences, words) ids
+    log_probabilities: np.ndarray  # (sentences,)
+    tagged: Tagged
+    segment: int  # its row in `tagged`
 
 
-_WEIGHTS = Weights()
+class Scorers:
+    def __init__(self, bundle: Bundle) -> None:
+        self._lexicon = bundle.lexicon
+        self._consensus = Consensus(bundle.part("consensus"))
+        self._rarity = bundle.arrays["means.tag_rarity"]
+        self._usual_length = bundle.arrays["means.length"].item()
+        self._word2visualvec = cache(lambda name: Word2VisualVec(bundle.part(name)))
+
+    def scores(self, sentences: Sentences, wanted: Iterable[Scorer]) -> Scores:
+        """Only the wanted ones are computed."""
+        words, tagged, segment = sentences.words, sentences.tagged, sentences.segment
+        counts = self._lexicon.tag_counts(words)
+        says = np.minimum(counts, 1)
+        shares, voted, near = tagged.shares[segment], tagged.voted[segment], tagged.near
+        doubts = np.exp(-_EVIDENCE_PER_SHARE * shares - 0.01)
+
+        def similarity(name: Scorer, features: np.ndarray | None) -> np.ndarray:
+            assert features is not None
+            return np.asarray(self._word2visualvec(name)(counts) @ features[segment])
+
+        scorers: dict[Scorer, Callable[[], np.ndarray]] = {
+            "likelihood": lambda: sentences.log_probabilities,
+            "tagmatch": lambda: says @ voted,
+            "tagmatch-mean": lambda: says @ voted / np.maximum(says @ (voted > 0), 1),
+            "similarity": lambda: similarity("similarity", tagged.centred.first),
+            "second-similarity": lambda: similarity("second-similarity", tagged.centred.second),
+            "consensus": lambda: self._consensus.scores(
+                words, near.videos[segment], near.weights[segment]
+            ),
+            "agreement": lambda: self._agreement(sentences),
+            "tag-similarity": lambda: unit(says * self._rarity) @ (shares * self._rarity),
+            "support": lambda: says @ np.log1p(-doubts),
+            "unseen-person": lambda: self._unseen_person(words, says, shares),
+            "repeats": lambda: self._repeats(words, counts),
+            "odd-length": lambda: ((words != PAD).sum(1) - self._usual_length) ** 2,
+        }
+        return {name: scorers[name]() for name in wanted}
+
+    def _agreement(self, sentences: Sentences) -> np.ndarray:
+        """Consensus again, with the LSTM's other sentences in place of the neighbours' captions."""
+        relative = sentences.log_probabilities - sentences.log_probabilities.max()
+        weights = np.exp(relative / _AGREEMENT_TEMPERATURE)
+        return self._consensus.among(sentences.words, weights / weights.sum())
+
+    def _unseen_person(self, words: np.ndarray, says: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """The summed doubts that a sentence's man, woman and speaker are in the picture."""
+
+        def doubt(is_of_kind: np.ndarray) -> np.ndarray:
+            return np.asarray(1 / (1 + (is_of_kind @ shares / _SHARE_OF_EVEN_ODDS) ** 2.5))
+
+        lexicon = self._lexicon
+        names_gender = says @ lexicon.is_gendered.T > 0  # (sentences, 2)
+        of_gender = names_gender @ doubt(lexicon.is_gendered)
+        of_speaker = np.where(names_gender.any(1), of_gender, doubt(lexicon.is_person))
+        return np.asarray(of_gender + of_speaker * lexicon.tell_of_speech(words))
+
+    def _repeats(self, words: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """As in "playing soccer in a soccer game", or "there is a man is running"."""
+        every_count = np.column_stack([counts, self._lexicon.clause_counts(words)])
+        return np.asarray(np.maximum(every_count - 1, 0).sum(1))
 
 
-def rerank(
-    draft: Draft, outside_tags: Mapping[str, float], weights: Weights = _WEIGHTS
+def weighted_sum(scores: Scores, weights: Mapping[Scorer, float]) -> np.ndarray:
+    return np.asarray(sum(weight * scores[name] for name, weight in weights.items()))
+
+
+def by_outside_tags(
+    candidates: list[Candidate], tags: Mapping[str, float], lexicon: Lexicon
 ) -> list[tuple[float, Candidate]]:
-    """Best first, with the sums."""
+    """Adds TagMatch, weighted so that one sure tag outweighs all other scorers. Best first."""
+    if not (tags and candidates):
+        return [(candidate.score, candidate) for candidate in candidates]
+    weight = 1 + 2 * (candidates[0].score - candidates[-1].score)
+    phrases = [(f" {lexicon.in_base_forms(tag)} ", score) for tag, score in tags.items()]
 
-    def score(candidate: Candidate) -> float:
-        return (
-            weights.consensus * candidate.consensus
-            + weights.likelihood * candidate.log_probability
-            + weights.predicted_tags * tag_match(candidate.sentence, draft.tags)
-            + weights.outside_tags * tag_match(candidate.sentence, outside_tags)
-        )
+    def total(candidate: Candidate) -> float:
+        words = f" {lexicon.in_base_forms(candidate.sentence)} "
+        return candidate.score + weight * sum(score for tag, score in phrases if tag in words)
 
-    scored = [(score(candidate), candidate) for candidate in draft.candidates]
-    return sorted(scored, key=lambda pair: -pair[0])
-
-
-def confidence(draft: Draft, chosen: Candidate) -> float:
-    """The fitted chance that a caption scores above the median on validation clips."""
-    evidence = (1, *confidence_inputs(draft, chosen))
-    return 1 / (1 + math.exp(-sum(map(mul, _CONFIDENCE_WEIGHTS, evidence))))
+    return sorted(((total(each), each) for each in candidates), key=lambda pair: -pair[0])
 
 
-def confidence_inputs(draft: Draft, chosen: Candidate) -> tuple[float, ...]:
-    return chosen.consensus, chosen.log_probability, draft.familiarity
-
-
-def tag_match(sentence: str, tags: Mapping[str, float]) -> float:
-    """The summed scores of the tags that a sentence holds, as they are or with a plural s."""
-    words = f" {sentence} "
-    return sum(score for tag, score in tags.items() if f" {tag} " in words or f" {tag}s " in words)
+def confidences(scores: Scores, bundle: Bundle) -> np.ndarray:
+    """The fitted chance that people who caption the clip name all that a sentence names."""
+    fit = bundle.manifest.confidence
+    return sigmoid(weighted_sum(scores, fit.weights) + fit.offset)

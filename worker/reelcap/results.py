@@ -10,24 +10,28 @@ from itertools import groupby
 import numpy as np
 
 from reelcap.arrays import unit
-from reelcap.bundle import FEATURE_VERSION
+from reelcap.encoders import CONVNET
+from reelcap.lexicon import Lexicon
 from reelcap.messages import Alternative, CaptionEvent, ClipEvent, Segment, Tag, Video
-from reelcap.rerank import confidence, rerank
+from reelcap.rerank import by_outside_tags
 from reelcap.scenes import Scene
 from reelcap.tagging.cache import Draft
-from reelcap.tagging.vote import vote
+from reelcap.tagging.labels import Labels
+from reelcap.tagging.vote import joined
 from reelcap.video.chunks import VideoFacts
 from reelcap.video.trust import without_secrets
 from reelcap.wording import without_gender
 
 _NOTHING_TO_SEE = "there is nothing to see: the video is blank, noise or a test pattern"
 
+Drafts = Iterator[tuple[np.ndarray, Draft]]  # of the scenes that are not blank, with their features
+
 
 @dataclass(frozen=True)
 class _Part:
     start_seconds: float
     end_seconds: float
-    feature_sum: np.ndarray | None  # (FEATURE_WIDTH,), weighted by duration
+    feature_sum: np.ndarray | None  # (feature,), weighted by duration
     alternatives: list[tuple[str, float]]
     confidence: float
     tags: list[Tag]
@@ -40,6 +44,8 @@ class _Part:
 @dataclass(frozen=True)
 class ResultMaker:
     model_version: str
+    lexicon: Lexicon
+    labels: Labels
     gender_neutral: bool
 
     def caption_event(
@@ -47,7 +53,7 @@ class ResultMaker:
         event: ClipEvent,
         facts: VideoFacts,
         scenes: list[Scene],
-        drafts: Iterator[Draft],  # of the scenes that have a feature
+        drafts: Drafts,
         outside_tags: Mapping[str, float],
         store_warnings: set[str],
     ) -> CaptionEvent:
@@ -70,7 +76,7 @@ class ResultMaker:
             alternatives=[Alternative(caption=c, score=round(s, 4)) for c, s in main.alternatives],
             segments=[_segment(part, event) for part in parts],
             embedding=_embedding(whole, event),
-            embedding_version=FEATURE_VERSION if event.include_embedding else None,
+            embedding_version=CONVNET.version if event.include_embedding else None,
             video=Video(
                 duration_seconds=round(facts.duration_seconds, 3),
                 width=facts.width,
@@ -82,19 +88,22 @@ class ResultMaker:
             metadata=event.metadata,
         )
 
-    def _part(self, scene: Scene, drafts: Iterator[Draft], outside: Mapping[str, float]) -> _Part:
+    def _part(self, scene: Scene, drafts: Drafts, outside: Mapping[str, float]) -> _Part:
         start, end = scene.start_seconds, scene.end_seconds
-        if scene.feature is None:
-            return _Part(start, end, None, [], 0, vote({}, outside))
-        ranked = rerank(draft := next(drafts), outside)
+        if scene.is_blank:
+            return _Part(start, end, None, [], 0, joined(self.lexicon, outside))
+        feature, draft = next(drafts)
+        ranked = by_outside_tags(draft.candidates, outside, self.lexicon)
         sentences = self._worded({candidate.sentence: score for score, candidate in ranked})
         return _Part(
             start,
             end,
-            feature_sum=scene.feature * max(end - start, 1e-3),
+            feature_sum=feature * max(end - start, 1e-3),
             alternatives=list(sentences.items()),
-            confidence=round(confidence(draft, ranked[0][1]), 4) if ranked else 0,
-            tags=vote(self._worded(draft.tags), outside),
+            confidence=round(ranked[0][1].confidence, 4) if ranked else 0,
+            tags=joined(
+                self.lexicon, self._worded(draft.tags), self.labels.scores(feature), outside
+            ),
         )
 
     def _worded(self, best_first: dict[str, float]) -> dict[str, float]:

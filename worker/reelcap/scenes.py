@@ -14,11 +14,20 @@ _MAX_SHOTS = 128  # in one scene, which keeps the work linear
 class Scene:
     start_seconds: float
     end_seconds: float
-    feature: np.ndarray | None  # (FEATURE_WIDTH,), unit length; None if there is nothing to see
+    shots: slice
+    seen_seconds: np.ndarray  # of each of its shots; 0 for a blank one
+
+    @property
+    def is_blank(self) -> bool:
+        return not self.seen_seconds.any()
+
+    def pool(self, features: np.ndarray) -> np.ndarray:
+        """(all shots, feature) -> (feature,), unit length."""
+        return unit(self.seen_seconds @ features[self.shots])
 
 
 def find_scenes(bounds_seconds: list[float], features: np.ndarray, mean: np.ndarray) -> list[Scene]:
-    """(shots + 1,) and (shots, FEATURE_WIDTH), zero for a blank shot. `mean` is a usual feature.
+    """(shots + 1,) and (shots, feature), zero for a blank shot. `mean` is a usual feature.
 
     The best cuts by dynamic programming: the more alike a scene's shots, the longer their sum.
     """
@@ -41,7 +50,7 @@ def find_scenes(bounds_seconds: list[float], features: np.ndarray, mean: np.ndar
     scenes, end = [], len(features)
     while end:
         shots = slice(starts[end], end)
-        pooled = unit(durations[shots] @ features[shots]) if is_seen[shots].any() else None
-        scenes.append(Scene(bounds_seconds[shots.start], bounds_seconds[end], pooled))
+        seen_seconds = durations[shots] * is_seen[shots]
+        scenes.append(Scene(bounds_seconds[shots.start], bounds_seconds[end], shots, seen_seconds))
         end = shots.start
     return scenes[::-1]

@@ -9,9 +9,11 @@ from pydantic import (
     DirectoryPath,
     Field,
     FilePath,
+    FiniteFloat,
     PositiveFloat,
     PositiveInt,
     SecretStr,
+    StringConstraints,
     ValidationError,
     model_validator,
 )
@@ -19,8 +21,10 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from reelcap.errors import UsageError
 from reelcap.messages import explain
+from reelcap.method import Scorer
 
 PACKAGE = Path(__file__).parent
+SHIPPED_BUNDLE = PACKAGE / "weights"
 
 
 def _split_commas(value: Any) -> Any:
@@ -29,10 +33,21 @@ def _split_commas(value: Any) -> Any:
     return value
 
 
+def _split_weights(value: Any) -> Any:
+    """ "a,b=2" and ["a", "b=2"] are {"a": 1, "b": 2}."""
+    value = _split_commas(value)
+    if isinstance(value, list | tuple):
+        parts = [str(item).partition("=") for item in value]
+        return {name.strip(): weight if sign else 1 for name, sign, weight in parts}
+    return value
+
+
 _COMMAS = BeforeValidator(_split_commas)
 Address = Annotated[str, Field(pattern=r"^(\[[0-9a-fA-F:]+\]|[^\s:/]+):\d{1,5}$")]
 Addresses = Annotated[tuple[Address, ...], NoDecode, _COMMAS, Field(min_length=1)]
 KafkaName = Annotated[str, Field(pattern=r"^[a-zA-Z0-9._-]{1,249}$")]
+Weights = Annotated[dict[Scorer, FiniteFloat], NoDecode, BeforeValidator(_split_weights)]
+Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=256)]
 _SOURCE_RETRY_HELP = "How long to retry a source that fails for now"
 
 
@@ -69,7 +84,7 @@ class ModelSettings(Settings):
     """The model"""
 
     model: DirectoryPath = Field(
-        default_factory=lambda: PACKAGE / "weights",
+        default_factory=lambda: SHIPPED_BUNDLE,
         description="A bundle made by `reelcap train` (default: the shipped one)",
     )
 
@@ -90,7 +105,21 @@ class DecoderSettings(Settings):
     )
 
 
-class PipelineSettings(DecoderSettings, ModelSettings):
+class WritingSettings(Settings):
+    """Choosing sentences"""
+
+    rerankers: Weights = Field(
+        default_factory=dict,
+        description="Scorers and weights, as consensus=500,tagmatch=10 (default: the bundle's)",
+    )
+    blocked_words: FilePath = Field(
+        default_factory=lambda: PACKAGE / "blocked_words.txt",
+        description="Words and phrases never to use, one a line (default: the shipped list)",
+    )
+    gender_neutral: bool = Field(False, description='Say "person" in place of gendered words')
+
+
+class PipelineSettings(WritingSettings, DecoderSettings, ModelSettings):
     """Captioning"""
 
     frame_stride: PositiveInt | None = Field(
@@ -99,11 +128,9 @@ class PipelineSettings(DecoderSettings, ModelSettings):
     every_sample: bool = Field(
         False, description="Encode every sample, not only those that add something"
     )
-    blocked_words: FilePath = Field(
-        default_factory=lambda: PACKAGE / "blocked_words.txt",
-        description="Words and phrases never to use, one a line (default: the shipped list)",
+    labels: Annotated[tuple[Label, ...], NoDecode, _COMMAS] = Field(
+        (), max_length=1000, description="Your own tags to score in every clip, comma-separated"
     )
-    gender_neutral: bool = Field(False, description='Say "person" in place of gendered words')
     max_bytes: PositiveInt = Field(100 * 2**30, description="Largest file or download")
     max_work_seconds: PositiveFloat = Field(12 * 3600, description="Longest time spent on a clip")
     source_retry_seconds: PositiveFloat = Field(5, description=_SOURCE_RETRY_HELP)

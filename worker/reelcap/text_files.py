@@ -1,7 +1,6 @@
 """Text files and tables that users write."""
 
 import csv
-import io
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -13,8 +12,13 @@ _TITLE_LINES = 20  # that may stand above the header
 
 
 def read_text(path: Path) -> str:
+    return "".join(read_lines(path))
+
+
+def read_lines(path: Path) -> Iterator[str]:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            yield from file
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -23,7 +27,7 @@ def read_text(path: Path) -> str:
 
 def read_table(path: Path, required: Collection[str]) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row's line number, and its filled cells by column. The header decides the delimiter."""
-    lines = io.StringIO(read_text(path)).readlines()
+    lines = list(read_lines(path))
     if not (found := find_header(lines, required)):
         raise UsageError(f"{path} has no header row with the columns {', '.join(required)}")
     header_line, delimiter, header = found

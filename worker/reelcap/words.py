@@ -1,10 +1,10 @@
 """Words, and phrases of up to four of them packed into one integer."""
 
-import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import regex
 
 PAD, END, UNKNOWN = range(3)  # END also starts a sentence
 MARKERS = ("<pad>", "<end>", "<unknown>")
@@ -12,7 +12,7 @@ MAX_SENTENCE_WORDS = 16
 MAX_PHRASE_WORDS = 4
 WORD_BITS = 16
 
-_WORD = re.compile(r"[^\W_]+(?:'[^\W_]+)*")
+_WORD = regex.compile(r"[\pL\pN][\pL\pM\pN]*(?:'[\pL\pN][\pL\pM\pN]*)*")  # marks stay in a word
 
 
 def split_words(text: str) -> list[str]:
@@ -51,8 +51,8 @@ def phrase_keys(sentences: np.ndarray, length: int) -> np.ndarray:
 
 
 def pad_sentences(sentences: Sequence[Sequence[int]]) -> np.ndarray:
-    """-> (sentences, MAX_SENTENCE_WORDS); longer ones are cut."""
-    padded = np.full((len(sentences), MAX_SENTENCE_WORDS), PAD, np.int32)
+    """-> (sentences, words), at least MAX_SENTENCE_WORDS wide."""
+    padded = np.full((len(sentences), max(MAX_SENTENCE_WORDS, *map(len, sentences))), PAD, np.int32)
     for row, ids in zip(padded, sentences, strict=True):
-        row[: len(ids)] = ids[:MAX_SENTENCE_WORDS]
+        row[: len(ids)] = ids
     return padded

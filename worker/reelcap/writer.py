@@ -1,57 +1,72 @@
-"""From segments' features to their predicted tags and candidate sentences."""
+"""From segments' features to their predicted tags and best sentences."""
 
 import hashlib
+from collections.abc import Callable
 
 import numpy as np
 
+from reelcap.arrays import Features
 from reelcap.bundle import Bundle
-from reelcap.consensus import Consensus
-from reelcap.inference import Inference
-from reelcap.settings import PipelineSettings
+from reelcap.inference import Beams
+from reelcap.rerank import Scorers, Sentences, confidences, weighted_sum
+from reelcap.settings import WritingSettings
 from reelcap.tagging.cache import Candidate, Draft
-from reelcap.tagging.neighbours import NeighbourTagger
+from reelcap.tagging.tagger import Tagger, centre
 from reelcap.wording import barred_keys, read_blocked_phrases
-from reelcap.words import Vocabulary
 
 MAX_BATCH_SEGMENTS = 16
-_MAX_TAGS = 10
-_LEAST_TAG_SCORE = 0.02
+_CANDIDATES = 20
+_LEAST_TAG_SCORE = 0.05
+
+WriteSentences = Callable[[np.ndarray, np.ndarray], Beams]  # as `Inference.write_sentences`
 
 
 class Writer:
-    def __init__(self, bundle: Bundle, inference: Inference, settings: PipelineSettings) -> None:
-        self._inference = inference
-        self._tags = bundle.manifest.tags
-        self._vocabulary = Vocabulary(bundle.manifest.words)
-        self._tagger = NeighbourTagger(bundle.part("neighbours"), len(self._tags))
-        self.feature_mean = self._tagger.feature_mean
-        self._consensus = Consensus(bundle.part("consensus"))
+    def __init__(self, bundle: Bundle, write: WriteSentences, settings: WritingSettings) -> None:
+        self._bundle, self._write = bundle, write
+        self._weights = bundle.reranker_weights(settings.rerankers)
+        self._means = bundle.part("means")
+        self._tagger = Tagger(bundle.manifest.method, bundle.arrays)
+        self.scorers = Scorers(bundle)
         blocked = read_blocked_phrases(settings.blocked_words)
-        self._is_tag_allowed = np.array([(tag,) not in blocked for tag in self._tags])
-        self._barred = barred_keys(blocked, self._vocabulary, settings.gender_neutral)
-        self.version = f"{bundle.version}-{hashlib.sha256(self._barred.tobytes()).hexdigest()}"
+        blocked_tags = {bundle.lexicon.in_base_forms(" ".join(phrase)) for phrase in blocked}
+        self._is_tag_allowed = np.array([tag not in blocked_tags for tag in bundle.lexicon.tags])
+        self._barred = barred_keys(blocked, bundle.lexicon, settings.gender_neutral)
+        choices = hashlib.sha256(self._barred.tobytes() + self._is_tag_allowed.tobytes())
+        self.version = f"{bundle.version}-{choices.hexdigest()}-{sorted(self._weights.items())}"
 
-    def draft(self, features: np.ndarray) -> list[Draft]:
-        """(segments, FEATURE_WIDTH), at most MAX_BATCH_SEGMENTS of them."""
-        near = self._tagger.find(self._tagger.centre(features))
-        beams = self._inference.write_sentences(near.contexts, self._barred)
-        drafts = []
-        for segment, log_probabilities in enumerate(beams.log_probabilities):
-            sentences = beams.words[segment]
-            agreed = self._consensus.scores(sentences, near.videos[segment], near.weights[segment])
-            candidates = [
-                Candidate(
-                    sentence=self._vocabulary.sentence(sentences[beam]),
-                    log_probability=log_probabilities[beam],
-                    consensus=agreed[beam],
-                )
-                for beam in np.flatnonzero(np.isfinite(log_probabilities))
-            ]
-            tags, familiarity = self._best(near.tag_scores[segment]), near.familiarity[segment]
-            drafts.append(Draft(tags=tags, candidates=candidates, familiarity=familiarity))
-        return drafts
+    def draft(self, features: Features) -> list[Draft]:
+        """Of at most MAX_BATCH_SEGMENTS segments."""
+        return [
+            Draft(tags=self._tags(sentences), candidates=self._candidates(sentences))
+            for sentences in self.sentences(features)
+        ]
 
-    def _best(self, tag_scores: np.ndarray) -> dict[str, float]:
-        scores = np.minimum(tag_scores * self._is_tag_allowed, 1)
-        best = np.argsort(-scores, kind="stable")[:_MAX_TAGS]
-        return {self._tags[tag]: scores[tag] for tag in best if scores[tag] >= _LEAST_TAG_SCORE}
+    def sentences(self, features: Features) -> list[Sentences]:
+        tagged = self._tagger.tag(centre(features, self._means))
+        beams = self._write(tagged.contexts, self._barred)
+        return [
+            Sentences(beams.words[row, found], beams.log_probabilities[row, found], tagged, row)
+            for row, found in enumerate(np.isfinite(beams.log_probabilities))
+        ]
+
+    def _candidates(self, sentences: Sentences) -> list[Candidate]:
+        if not len(sentences.words):
+            return []
+        wanted = {*self._weights, *self._bundle.manifest.confidence.weights}
+        scores = self.scorers.scores(sentences, wanted)
+        totals, chances = weighted_sum(scores, self._weights), confidences(scores, self._bundle)
+        return [
+            Candidate(
+                sentence=self._bundle.lexicon.sentence(sentences.words[beam]),
+                score=totals[beam],
+                confidence=chances[beam],
+            )
+            for beam in np.argsort(-totals, kind="stable")[:_CANDIDATES]  # ties: the likelier
+        ]
+
+    def _tags(self, sentences: Sentences) -> dict[str, float]:
+        scores = np.minimum(sentences.tagged.voted[sentences.segment] * self._is_tag_allowed, 1)
+        kept = np.flatnonzero(scores >= _LEAST_TAG_SCORE)
+        best_first = kept[np.argsort(-scores[kept], kind="stable")]
+        return {self._bundle.lexicon.tags[tag]: scores[tag] for tag in best_first}

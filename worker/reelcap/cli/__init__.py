@@ -12,6 +12,7 @@ from reelcap.errors import ReelcapError, UsageError
 
 COMMANDS = {
     "caption": "caption files, folders and URLs, with no server",
+    "search": "find the clips and times that fit a text",
     "serve": "run Triton with reelcap's models",
     "worker": "run one replica: Kafka in, Kafka out",
     "submit": "send clips to the workers",

@@ -3,7 +3,6 @@
 import csv
 import json
 import logging
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
@@ -15,6 +14,7 @@ from reelcap.messages import CaptionEvent, ClipEvent, Result
 from reelcap.progress import print_beside_progress
 from reelcap.text_files import read_text
 from reelcap.video.trust import without_secrets
+from reelcap.whole_files import write_whole
 
 log = logging.getLogger(__name__)
 
@@ -144,13 +144,8 @@ def _already_there(path: Path) -> UsageError:
 
 
 def _replace(path: Path, text: str) -> None:
-    """Whole or not at all, so that an interrupted run loses nothing."""
     with _writing(path):
-        path = path.resolve()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        unfinished = path.with_name(f".reelcap-{os.getpid()}.unfinished")
-        unfinished.write_text(text, encoding="utf-8")
-        unfinished.replace(path)
+        write_whole({path.resolve(): text.encode()})
 
 
 @contextmanager

@@ -1,15 +1,16 @@
 import argparse
 import json
 import logging
+from collections.abc import Collection
 from pathlib import Path
 
 from reelcap.cli import flags
 from reelcap.cli.caption import caption_all
-from reelcap.errors import UsageError
+from reelcap.errors import DeploymentFault, UsageError
 from reelcap.inputs import events_for
 from reelcap.messages import CaptionEvent
 from reelcap.settings import CaptionerSettings
-from reelcap.training import metrics
+from reelcap.training import meteor, metrics
 from reelcap.training.dataset import Dataset, read_captions
 
 log = logging.getLogger(__name__)
@@ -25,34 +26,60 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    dataset = Dataset.load(arguments.folder)
-    if absent := len(dataset.captions) - len(dataset.clips):
-        log.warning("left out %d clip_ids that have no file in clips/", absent)
+    folder = arguments.folder
+    if arguments.captions and not (folder / "clips").exists():
+        references = read_captions(folder / "captions.csv")
+    else:
+        dataset = Dataset.load(folder)
+        references = {clip_id: dataset.captions[clip_id] for clip_id in dataset.clips}
+        if absent := len(dataset.captions) - len(dataset.clips):
+            log.warning("left out %d clip_ids that have no file in clips/", absent)
     if arguments.captions:
-        captions = _given_captions(arguments.captions, dataset)
+        captions = _given_captions(arguments.captions, references)
     else:
         settings = CaptionerSettings.load(**flags.given_settings(arguments, CaptionerSettings))
-        results = caption_all(
-            events_for([{"uri": str(p)} for p in dataset.clips.values()]), settings
-        )
-        captions = {
-            clip_id: result.caption or ""
-            for clip_id, result in zip(dataset.clips, results, strict=True)
-            if isinstance(result, CaptionEvent)
-        }
+        captions = _own_captions(dataset.clips, settings)
     # A clip that failed scores nothing; leaving it out would flatter the model.
-    scores = metrics.score(dict.fromkeys(dataset.clips, "") | captions, dataset.captions)
-    failed = len(dataset.clips) - len(captions)
-    report = {"clips": len(dataset.clips), "failed": failed, "distinct": len({*captions.values()})}
-    figures = report | {name: round(value, 2) for name, value in scores.items()}
-    lines = [f"{name:<9}{value}" for name, value in figures.items()]
-    print(json.dumps(figures) if arguments.json else "\n".join(lines))
+    scores = _scores(dict.fromkeys(references, "") | captions, references)
+    failed = len(references) - len(captions)
+    counts = {"clips": len(references), "failed": failed, "distinct": len({*captions.values()})}
+    print((_as_json if arguments.json else _as_text)(counts, scores))
     return int(failed > 0)
 
 
-def _given_captions(path: Path, dataset: Dataset) -> dict[str, str]:
-    given = read_captions(path)
-    for clip_id in dataset.clips:
+def _own_captions(clips: dict[str, Path], settings: CaptionerSettings) -> dict[str, str]:
+    results = caption_all(events_for([{"uri": str(path)} for path in clips.values()]), settings)
+    return {
+        clip_id: result.caption or ""
+        for clip_id, result in zip(clips, results, strict=True)
+        if isinstance(result, CaptionEvent)
+    }
+
+
+def _given_captions(path: Path, clip_ids: Collection[str]) -> dict[str, str]:
+    given = read_captions(path, may_be_empty=True)
+    for clip_id in clip_ids:
         if (count := len(given.get(clip_id, []))) != 1:
             raise UsageError(f"{path} has {count} captions for {clip_id!r}; give exactly one")
-    return {clip_id: given[clip_id][0] for clip_id in dataset.clips}
+    return {clip_id: given[clip_id][0] for clip_id in clip_ids}
+
+
+def _scores(captions: dict[str, str], references: dict[str, list[str]]) -> dict[str, metrics.Score]:
+    try:
+        return metrics.score(captions, references, meteor.meteor)
+    except DeploymentFault as error:
+        log.warning("%s", error)
+        return metrics.score(captions, references)
+
+
+def _as_json(counts: dict[str, int], scores: dict[str, metrics.Score]) -> str:
+    values = {name: round(score.value, 2) for name, score in scores.items()}
+    intervals = {name: [round(s.low, 2), round(s.high, 2)] for name, s in scores.items()}
+    return json.dumps({**counts, **values, "intervals": intervals})
+
+
+def _as_text(counts: dict[str, int], scores: dict[str, metrics.Score]) -> str:
+    lines = [f"{name:<9}{count}" for name, count in counts.items()]
+    for name, (value, low, high) in scores.items():
+        lines.append(f"{name:<9}{value:.2f}  (95% interval {low:.1f} to {high:.1f})")
+    return "\n".join(lines)

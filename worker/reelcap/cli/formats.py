@@ -19,7 +19,7 @@ def as_text(result: Result) -> str:
     if result.tags:
         lines.append(f"  tags: {', '.join(tag.tag for tag in result.tags[:_SHOWN_TAGS])}")
     if len(result.segments) > 1:
-        lines += [f"  {_clock(s.start_seconds)[:-4]}  {s.caption or '-'}" for s in result.segments]
+        lines += [f"  {clock(s.start_seconds)[:-4]}  {s.caption or '-'}" for s in result.segments]
     lines += [f"  warning: {warning}" for warning in result.warnings]
     return "".join(f"{printable(line)}\n" for line in lines)
 
@@ -74,7 +74,7 @@ FORMATS = {"text": as_text, "json": as_json, "csv": as_csv, "vtt": as_vtt, "srt"
 def _cues(result: Result, decimal_mark: str, escape: Callable[[str], str]) -> str:
     segments = result.segments if isinstance(result, CaptionEvent) else []
     cues = [
-        f"{_clock(s.start_seconds)} --> {_clock(s.end_seconds)}".replace(".", decimal_mark)
+        f"{clock(s.start_seconds)} --> {clock(s.end_seconds)}".replace(".", decimal_mark)
         + f"\n{escape(printable(s.caption))}"
         for s in segments
         if s.caption
@@ -82,6 +82,6 @@ def _cues(result: Result, decimal_mark: str, escape: Callable[[str], str]) -> st
     return "".join(f"{number}\n{cue}\n\n" for number, cue in enumerate(cues, 1))
 
 
-def _clock(seconds: float) -> str:
+def clock(seconds: float) -> str:
     minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
     return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"

@@ -1,9 +1,12 @@
 """The networks behind one interface, in process or in Triton."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+
+from reelcap.encoders import CONVNET, Encoder
 
 
 @dataclass(frozen=True)
@@ -20,8 +23,11 @@ class Inference(Protocol):
     def precision(self) -> str:
         """Of the ConvNet, such as "bf16"."""
 
-    def encode_frames(self, frames_rgb: np.ndarray) -> np.ndarray:
-        """(frames, side, side, 3) uint8 -> (frames, FEATURE_WIDTH)."""
+    def encode_frames(self, frames_rgb: np.ndarray, encoder: Encoder = CONVNET) -> np.ndarray:
+        """(frames, side, side, 3) uint8 -> (frames, feature)."""
+
+    def encode_texts(self, texts: Sequence[str]) -> np.ndarray:
+        """-> (texts, feature) in the ConvNet's space, unit length."""
 
     def write_sentences(self, contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
         """(segments, context), and the keys of phrases that no sentence may hold."""

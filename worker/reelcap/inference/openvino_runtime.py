@@ -11,7 +11,8 @@ from queue import SimpleQueue
 import numpy as np
 from filelock import FileLock
 
-from reelcap.bundle import FEATURE_VERSION, Bundle
+from reelcap.bundle import Bundle
+from reelcap.encoders import Encoder
 from reelcap.errors import DeploymentFault
 from reelcap.models.quiet_openvino import openvino
 from reelcap.processes import start_child, usable_cores
@@ -20,6 +21,7 @@ from reelcap.settings import RuntimeSettings
 log = logging.getLogger(__name__)
 
 _EXPORT_FORMAT = 1  # raise it when a network's inputs, outputs or arithmetic change
+_TEXTS_PER_CALL = 32
 _XML_FILE = "network.xml"
 # The bindings set up statics on first use; two threads doing so at once deadlock on the GIL.
 _FIRST_CALL = threading.Lock()
@@ -58,27 +60,28 @@ class Network:
             self._idle_requests.put(request)
 
 
-class FrameEncoder:
-    """Encodes frames one by one across the cores, so no feature depends on its batch."""
-
-    def __init__(self, settings: RuntimeSettings) -> None:
+class Pretrained:
+    def __init__(self, encoder: Encoder, settings: RuntimeSettings) -> None:
         has_bf16 = "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         self.precision = "bf16" if settings.precision == "auto" and has_bf16 else "f32"
-        xml_path = _exported(settings.cache_dir, f"frame_encoder-{FEATURE_VERSION}")
+        xml_path = _exported(settings.cache_dir, f"{encoder.name}-{encoder.version}", encoder.name)
         self._network = Network(xml_path, self.precision)
-        self._threads = ThreadPoolExecutor(usable_cores(), "reelcap-convnet")
+        self._threads = ThreadPoolExecutor(usable_cores(), f"reelcap-{encoder.name}")
 
-    def __call__(self, frames_rgb: np.ndarray) -> np.ndarray:
-        outputs = self._threads.map(self._network, frames_rgb[:, None])
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        """Frames go one by one across the cores, so that no feature depends on its batch."""
+        size = _TEXTS_PER_CALL if rows.ndim == 2 else 1
+        outputs = self._threads.map(self._network, np.split(rows, range(size, len(rows), size)))
         return np.concatenate([features for (features,) in outputs])
 
 
 def load_beam_step(bundle: Bundle, settings: RuntimeSettings) -> Network:
-    xml_path = _exported(settings.cache_dir, f"beam_step-{bundle.version}", str(bundle.folder))
+    folder = str(bundle.folder.absolute())
+    xml_path = _exported(settings.cache_dir, f"beam_step-{bundle.version}", folder)
     return Network(xml_path, "f32")  # lower precision would reorder near-equal sentences
 
 
-def _exported(cache_dir: Path, name: str, *arguments: str) -> Path:
+def _exported(cache_dir: Path, name: str, encoder_or_bundle: str) -> Path:
     """The folder appears whole or not at all, however many processes want it at once."""
     folder = cache_dir / "networks" / f"{name}-{_EXPORT_FORMAT}"
     if not folder.exists():
@@ -86,21 +89,22 @@ def _exported(cache_dir: Path, name: str, *arguments: str) -> Path:
             folder.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(f"{folder}.lock"):
                 if not folder.exists():
-                    _export(folder, *arguments)
+                    _export(folder, encoder_or_bundle)
         except OSError as error:
             raise DeploymentFault(f"cannot write to REELCAP_CACHE_DIR: {error}") from None
     return folder / _XML_FILE
 
 
-def _export(folder: Path, *arguments: str) -> None:
-    download = "" if arguments else "; the first time, this downloads 400 MB"
-    log.info("preparing %s for this machine, once%s", folder.name.partition("-")[0], download)
+def _export(folder: Path, encoder_or_bundle: str) -> None:
+    name = folder.name.partition("-")[0]
+    download = "; this may download 400 to 600 MB" if name == encoder_or_bundle else ""
+    log.info("preparing %s for this machine, once%s", name, download)
     unfinished = Path(f"{folder}.unfinished")
     shutil.rmtree(unfinished, ignore_errors=True)
     unfinished.mkdir()
     with start_child(
         "reelcap.models.export",
-        [str(unfinished / _XML_FILE), *arguments],
+        [str(unfinished / _XML_FILE), encoder_or_bundle],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
     ) as child:

@@ -9,6 +9,7 @@ from reelcap.errors import DeploymentFault, ReelcapError
 from reelcap.inference.beam_search import Step
 from reelcap.inference.local import load_beam_step
 from reelcap.jobs import Job
+from reelcap.method import Search
 from reelcap.settings import ServeSettings
 
 _RESCAN_SECONDS = 10
@@ -17,6 +18,7 @@ _RESCAN_SECONDS = 10
 @dataclass(frozen=True)
 class Served:
     step: Step
+    search: Search
     context_width: int
 
 
@@ -56,5 +58,7 @@ class BundleShelf:
         bundle = Bundle.load(folder)
         if bundle.version not in self._served:
             step = load_beam_step(bundle, self._device, self._settings)
-            self._served[bundle.version] = Served(step, bundle.context_width)
+            self._served[bundle.version] = Served(
+                step, bundle.manifest.search, bundle.context_width
+            )
         return bundle.version

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from reelcap.bundle import Bundle
+from reelcap.encoders import Encoder
 from reelcap.errors import DeploymentFault
 from reelcap.inference.beam_search import Step
 from reelcap.models import clip
@@ -18,16 +19,16 @@ def checked_device(name: str) -> torch.device:
     return device
 
 
-class FrameEncoder:
-    def __init__(self, device: str, settings: RuntimeSettings) -> None:
+class Pretrained:
+    def __init__(self, encoder: Encoder, device: str, settings: RuntimeSettings) -> None:
         self._device = checked_device(device)
         self.precision = "f16" if settings.precision == "auto" else "f32"
-        self._module = clip.FrameEncoder().to(self._device)
+        self._module = clip.load_encoder(encoder).to(self._device)
 
     @torch.inference_mode()
-    def __call__(self, frames_rgb: np.ndarray) -> np.ndarray:
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
         with torch.autocast(self._device.type, torch.float16, enabled=self.precision == "f16"):
-            features: torch.Tensor = self._module(torch.tensor(frames_rgb, device=self._device))
+            features: torch.Tensor = self._module(torch.tensor(rows, device=self._device))
         return features.float().cpu().numpy()
 
 

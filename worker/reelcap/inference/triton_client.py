@@ -4,14 +4,15 @@ import itertools
 import threading
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 from tritonclient import grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from reelcap.bundle import FEATURE_VERSION, FRAME_SIDE, MAX_CHUNK_FRAMES, Bundle
+from reelcap.bundle import Bundle
+from reelcap.encoders import CONVNET, FRAME_SIDE, MAX_CHUNK_FRAMES, Encoder
 from reelcap.errors import BadClip, ErrorCode, ServiceCrashed, ServiceDown
 from reelcap.inference import Beams
 from reelcap.outages import backoff_seconds
@@ -20,6 +21,7 @@ from reelcap.settings import WorkerSettings
 T = TypeVar("T")
 
 _READY_SECONDS = 3
+_MAX_BATCH = 32  # as in model_repo/
 _CHANNEL_OPTIONS = [
     ("grpc.lb_policy_name", "round_robin"),  # over all the addresses of one name
     ("grpc.initial_reconnect_backoff_ms", 200),
@@ -44,11 +46,18 @@ class _Server:
         self._failures, self._retry_at = 0, 0.0
         self._checking = threading.Lock()
 
-    def encode_frames(self, frames_rgb: np.ndarray) -> np.ndarray:
-        reply = self._infer("frame_encoder", frames_rgb=frames_rgb)
+    def encode_frames(self, frames_rgb: np.ndarray, encoder: Encoder) -> np.ndarray:
+        reply = self._infer("frame_encoder", encoder, frames_rgb=frames_rgb)
         self.precision = reply.as_numpy("precision")[0, 0].decode()
         features: np.ndarray = reply.as_numpy("features")
         return features
+
+    def encode_texts(self, texts: np.ndarray) -> np.ndarray:
+        """(texts, 1) bytes."""
+        batches = np.split(texts, range(_MAX_BATCH, len(texts), _MAX_BATCH))
+        return np.vstack(
+            [self._infer("text_encoder", texts=b).as_numpy("vectors") for b in batches]
+        )
 
     def write_sentences(self, contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
         # Every input has a row per context, and none may be empty; no phrase has the key 0.
@@ -67,7 +76,11 @@ class _Server:
                     np.zeros((1, self._bundle.context_width), np.float32), np.zeros(0, np.uint64)
                 )
                 # As large as real input, so that a server too small for any clip blames none.
-                self.encode_frames(np.zeros((MAX_CHUNK_FRAMES, *[FRAME_SIDE] * 2, 3), np.uint8))
+                frames = np.zeros((MAX_CHUNK_FRAMES, FRAME_SIDE, FRAME_SIDE, 3), np.uint8)
+                if self._settings.labels:
+                    self.encode_texts(np.array([[b"a video"]]))
+                for encoder in reversed(self._bundle.encoders(self._settings.rerankers)):
+                    self.encode_frames(frames, encoder)
                 self.fault, self._failures = None, 0
         except InferenceServerException as error:
             self.fault = self.explain(error)
@@ -80,12 +93,12 @@ class _Server:
         reason = str(error.message()).partition("\n")[0]
         return ServiceDown(f"Triton at {self.url} failed: {reason}")
 
-    def _infer(self, model: str, **arrays: np.ndarray) -> Any:
+    def _infer(self, model: str, encoder: Encoder = CONVNET, **arrays: np.ndarray) -> Any:
         inputs = [
             grpc.InferInput(name, a.shape, np_to_triton_dtype(a.dtype)).set_data_from_numpy(a)
             for name, a in arrays.items()
         ]
-        versions = {"feature_version": FEATURE_VERSION, "bundle_version": self._bundle.version}
+        versions = {"feature_version": encoder.version, "bundle_version": self._bundle.version}
         timeout = self._settings.triton_timeout_seconds
         return self._client.infer(model, inputs, parameters=versions, client_timeout=timeout)
 
@@ -99,8 +112,12 @@ class TritonInference:
         self._healthy_server()
         return "+".join(sorted({server.precision for server in self._servers} - {""}))
 
-    def encode_frames(self, frames_rgb: np.ndarray) -> np.ndarray:
-        return self._call(lambda server: server.encode_frames(frames_rgb), frames_rgb)
+    def encode_frames(self, frames_rgb: np.ndarray, encoder: Encoder = CONVNET) -> np.ndarray:
+        return self._call(lambda server: server.encode_frames(frames_rgb, encoder), frames_rgb)
+
+    def encode_texts(self, texts: Sequence[str]) -> np.ndarray:
+        rows = np.array([[text.encode()] for text in texts])
+        return self._call(lambda server: server.encode_texts(rows), rows)
 
     def write_sentences(self, contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
         return self._call(lambda server: server.write_sentences(contexts, barred_phrases), contexts)

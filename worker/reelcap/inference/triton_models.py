@@ -4,20 +4,44 @@ import json
 import os
 import traceback
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import triton_python_backend_utils as triton
 
-from reelcap.bundle import FEATURE_VERSION, FRAME_SIDE
+from reelcap.encoders import CONVNET, FRAME_SIDE, SECOND_NETWORK, TEXT_TOWER
 from reelcap.errors import DeploymentFault
 from reelcap.inference.beam_search import beam_search
-from reelcap.inference.local import load_frame_encoder
+from reelcap.inference.local import Pretrained, load_pretrained, load_text_encoder
 from reelcap.inference.shelf import BundleShelf
+from reelcap.jobs import Job
 from reelcap.settings import ServeSettings
 
 Outputs = dict[str, np.ndarray]
+T = TypeVar("T")
+
+
+class _OnDemand(Generic[T]):
+    """A network that most servers never need. It loads in the background when first asked for."""
+
+    def __init__(self, name: str, load: Callable[[], T]) -> None:
+        self._name, self._load = name, load
+        self._loading: Job[T] | None = None
+
+    @property
+    def is_loaded(self) -> bool:
+        outcome = self._loading and self._loading.outcome
+        return bool(outcome and outcome.done() and not outcome.exception())
+
+    def get(self) -> T:
+        self._loading = loading = self._loading or Job(lambda _: self._load())
+        if not loading.outcome.done():
+            raise DeploymentFault(f"it is preparing {self._name}")
+        if error := loading.outcome.exception():
+            self._loading = None
+            raise DeploymentFault(f"it cannot load {self._name}: {error}")
+        return loading.outcome.result()
 
 
 class _BatchingModel:
@@ -86,19 +110,39 @@ class _BatchingModel:
 
 class FrameEncoderModel(_BatchingModel):
     def load(self, device: str, settings: ServeSettings) -> None:
-        self._encoder = load_frame_encoder(device, settings)
+        self._convnet = load_pretrained(CONVNET, device, settings)
+        self._second = _OnDemand(
+            SECOND_NETWORK.source, lambda: load_pretrained(SECOND_NETWORK, device, settings)
+        )
 
-    def read(self, request: Any, parameters: dict[str, Any]) -> tuple[None, np.ndarray]:
-        if (wanted := parameters.get("feature_version", FEATURE_VERSION)) != FEATURE_VERSION:
-            raise DeploymentFault(f"it makes features {FEATURE_VERSION}, not {wanted}")
-        return None, _input(request, "frames_rgb")
+    def read(self, request: Any, parameters: dict[str, Any]) -> tuple[Any, np.ndarray]:
+        wanted = parameters.get("feature_version", CONVNET.version)
+        if wanted not in (CONVNET.version, SECOND_NETWORK.version):
+            raise DeploymentFault(f"it makes features {CONVNET.version}, not {wanted}")
+        network = self._convnet if wanted == CONVNET.version else self._second.get()
+        return network, _input(request, "frames_rgb")
 
-    def run(self, kind: None, rows: np.ndarray) -> Outputs:
-        precision = np.full((len(rows), 1), self._encoder.precision.encode(), object)
-        return {"features": self._encoder(rows), "precision": precision}
+    def run(self, kind: Pretrained, rows: np.ndarray) -> Outputs:
+        precision = np.full((len(rows), 1), kind.precision.encode(), object)
+        return {"features": kind(rows), "precision": precision}
 
     def self_test(self) -> None:
-        self._encoder(np.zeros((1, FRAME_SIDE, FRAME_SIDE, 3), np.uint8))
+        self._convnet(np.zeros((1, FRAME_SIDE, FRAME_SIDE, 3), np.uint8))
+
+
+class TextEncoderModel(_BatchingModel):
+    def load(self, device: str, settings: ServeSettings) -> None:
+        self._encoder = _OnDemand(TEXT_TOWER.name, lambda: load_text_encoder(device, settings))
+
+    def read(self, request: Any, parameters: dict[str, Any]) -> tuple[Hashable, np.ndarray]:
+        return self._encoder.get(), _input(request, "texts")
+
+    def run(self, kind: Callable[[list[str]], np.ndarray], rows: np.ndarray) -> Outputs:
+        return {"vectors": kind([text.decode() for text in rows[:, 0]])}
+
+    def self_test(self) -> None:
+        if self._encoder.is_loaded:
+            self._encoder.get()(["a video"])
 
 
 class CaptionerModel(_BatchingModel):
@@ -114,7 +158,8 @@ class CaptionerModel(_BatchingModel):
 
     def run(self, kind: tuple[str, bytes], rows: np.ndarray) -> Outputs:
         version, barred = kind
-        beams = beam_search(self._shelf.get(version).step, rows, np.frombuffer(barred, np.uint64))
+        served = self._shelf.get(version)
+        beams = beam_search(served.step, served.search, rows, np.frombuffer(barred, np.uint64))
         return {"words": beams.words, "log_probabilities": beams.log_probabilities}
 
     def self_test(self) -> None:

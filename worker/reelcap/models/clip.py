@@ -1,46 +1,60 @@
-"""CLIP's ResNet-50: the ConvNet that sees frames, and the text tower that shares its space."""
+"""The CLIP networks: the ConvNet, the text tower that shares its space, and the second network."""
 
-from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import open_clip
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from reelcap.bundle import CONVNET, FRAME_SIDE
+from reelcap.encoders import CONVNET, FRAME_SIDE, SECOND_NETWORK, TEXT_TOWER, Encoder
 from reelcap.errors import DeploymentFault
 
 _DOWNSCALE = 32  # pixels per cell of the last feature map
 
 
-def load_clip() -> Any:
+def load_clip(encoder: Encoder = CONVNET, **options: Any) -> Any:
     try:
-        model = open_clip.create_model(f"hf-hub:{CONVNET}", require_pretrained=True)
+        model = open_clip.create_model(
+            f"hf-hub:{encoder.source}", require_pretrained=True, **options
+        )
     except (OSError, RuntimeError) as error:
         raise DeploymentFault(
-            f"cannot fetch {CONVNET} from huggingface.co; the first run needs the network"
+            f"cannot fetch {encoder.source} from huggingface.co; the first run needs the network"
         ) from error
     return model.eval().requires_grad_(False)
 
 
-class FrameEncoder(nn.Module):
+def load_encoder(encoder: Encoder) -> nn.Module:
+    modules = {CONVNET: ConvNet, SECOND_NETWORK: SecondNetwork, TEXT_TOWER: TextTower}
+    module: nn.Module = modules[encoder]()
+    return module.eval()
+
+
+class _Pixels(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        visual = load_clip().visual
+        self.mean = nn.Buffer(255 * torch.tensor(open_clip.OPENAI_DATASET_MEAN).view(3, 1, 1))
+        self.std = nn.Buffer(255 * torch.tensor(open_clip.OPENAI_DATASET_STD).view(3, 1, 1))
+
+    def forward(self, frames_rgb: Tensor) -> Tensor:
+        """(frames, side, side, 3) uint8 -> (frames, 3, side, side), as CLIP expects them."""
+        return (frames_rgb.permute(0, 3, 1, 2).to(self.mean.dtype) - self.mean) / self.std
+
+
+class ConvNet(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        visual = load_clip(CONVNET).visual
+        self.pixels = _Pixels()
         self.stem = visual.stem
         self.stages = nn.Sequential(visual.layer1, visual.layer2, visual.layer3, visual.layer4)
         self.pool = visual.attnpool
         self.positions = nn.Buffer(_resize_positions(self.pool.positional_embedding))
-        self.mean = nn.Buffer(255 * torch.tensor(open_clip.OPENAI_DATASET_MEAN).view(3, 1, 1))
-        self.std = nn.Buffer(255 * torch.tensor(open_clip.OPENAI_DATASET_STD).view(3, 1, 1))
-        self.eval()
 
     def forward(self, frames_rgb: Tensor) -> Tensor:
         """(frames, side, side, 3) uint8 -> (frames, 1024), not normalised."""
-        pixels = (frames_rgb.permute(0, 3, 1, 2).to(self.mean.dtype) - self.mean) / self.std
-        cells = self.stages(self.stem(pixels)).flatten(2).transpose(1, 2)
+        cells = self.stages(self.stem(self.pixels(frames_rgb))).flatten(2).transpose(1, 2)
         return self._attend(torch.cat([cells.mean(1, keepdim=True), cells], 1) + self.positions)
 
     def _attend(self, tokens: Tensor) -> Tensor:
@@ -69,24 +83,30 @@ def _resize_positions(positions: Tensor) -> Tensor:
     return torch.cat([positions[:1], grid[0].flatten(1).T])
 
 
-class TextEncoder:
+class SecondNetwork(nn.Module):
     def __init__(self) -> None:
-        self._clip = load_clip()
-        self._tokenize = open_clip.get_tokenizer(f"hf-hub:{CONVNET}")
+        super().__init__()
+        self.pixels = _Pixels()
+        self.visual = load_clip(SECOND_NETWORK, force_image_size=FRAME_SIDE).visual
 
-    @torch.inference_mode()
-    def embed(self, sentences: Sequence[str]) -> np.ndarray:
-        """-> (sentences, 1024), unit length."""
-        tokens = self._tokenize(list(sentences))
-        lengths = tokens.argmax(1) + 1  # the end marker has the highest id
-        vectors = torch.empty(len(tokens), self._clip.text_projection.shape[1])
-        for length in lengths.unique():
-            vectors[lengths == length] = self._embed_unpadded(tokens[lengths == length, :length])
-        return functional.normalize(vectors).numpy()
+    def forward(self, frames_rgb: Tensor) -> Tensor:
+        """(frames, side, side, 3) uint8 -> (frames, 512), not normalised."""
+        features: Tensor = self.visual(self.pixels(frames_rgb))
+        return features
 
-    def _embed_unpadded(self, tokens: Tensor) -> Tensor:
-        """Attention is causal, so leaving out the padding to 77 tokens changes nothing."""
-        clip, length = self._clip, tokens.shape[1]
+
+class TextTower(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.clip = load_clip(TEXT_TOWER)
+        del self.clip.visual
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """(texts, length) ids, with no padding -> (texts, 1024), not normalised.
+
+        Attention is causal, so leaving out CLIP's padding to 77 tokens changes nothing.
+        """
+        clip, length = self.clip, tokens.shape[1]
         states = clip.token_embedding(tokens) + clip.positional_embedding[:length]
         states = clip.transformer(states, attn_mask=clip.attn_mask[:length, :length])
         vectors: Tensor = clip.ln_final(states[:, -1]) @ clip.text_projection

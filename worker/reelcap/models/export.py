@@ -6,17 +6,23 @@ from pathlib import Path
 import torch
 from torch.export import Dim, ExportedProgram
 
-from reelcap.bundle import FRAME_SIDE, LSTM_UNITS, Bundle
+from reelcap.bundle import LSTM_UNITS, Bundle
+from reelcap.encoders import CONVNET, FRAME_SIDE, SECOND_NETWORK, TEXT_TOWER, Encoder
 from reelcap.errors import ReelcapError
 from reelcap.models.quiet_openvino import openvino
 from reelcap.processes import exit_with_parent
 
+_ENCODERS = {encoder.name: encoder for encoder in (CONVNET, SECOND_NETWORK, TEXT_TOWER)}
 
-def frame_encoder() -> ExportedProgram:
-    from reelcap.models.clip import FrameEncoder  # open_clip takes seconds to import
 
+def pretrained(encoder: Encoder) -> ExportedProgram:
+    from reelcap.models.clip import load_encoder  # open_clip takes seconds to import
+
+    if encoder == TEXT_TOWER:
+        tokens, any_shape = torch.ones(2, 3, dtype=torch.int64), {0: Dim.AUTO, 1: Dim.AUTO}
+        return torch.export.export(load_encoder(encoder), (tokens,), dynamic_shapes=(any_shape,))
     frame = torch.zeros(1, FRAME_SIDE, FRAME_SIDE, 3, dtype=torch.uint8)
-    return torch.export.export(FrameEncoder(), (frame,))
+    return torch.export.export(load_encoder(encoder), (frame,))
 
 
 def beam_step(bundle: Bundle) -> ExportedProgram:
@@ -31,9 +37,12 @@ def beam_step(bundle: Bundle) -> ExportedProgram:
     )
 
 
-def main(xml_path: str, bundle_folder: str | None = None) -> None:
+def main(xml_path: str, encoder_or_bundle: str) -> None:
     exit_with_parent()
-    program = beam_step(Bundle.load(Path(bundle_folder))) if bundle_folder else frame_encoder()
+    if encoder := _ENCODERS.get(encoder_or_bundle):
+        program = pretrained(encoder)
+    else:
+        program = beam_step(Bundle.load(Path(encoder_or_bundle)))
     openvino.save_model(openvino.convert_model(program), xml_path, compress_to_fp16=False)
 
 

@@ -2,14 +2,13 @@
 
 from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from reelcap.bundle import LSTM_UNITS, Arrays
 
 WORD_WIDTH = 256
-WORDS_PER_BEAM = 24  # more than the beams, since the search may bar some
+WORDS_PER_BEAM = 24  # that the search may choose from
 
 
 class SentenceModel(nn.Module):
@@ -29,15 +28,11 @@ class SentenceModel(nn.Module):
         model.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
         return model.eval().requires_grad_(False)
 
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        return {name: value.half().cpu().numpy() for name, value in self.state_dict().items()}
-
     def forward(self, contexts: Tensor, previous_words: Tensor) -> Tensor:
         """(clips, context), (clips, words) -> (clips, words, LSTM_UNITS)."""
         gist = self.gist(contexts)[:, None].expand(-1, previous_words.shape[1], -1)
-        states: Tensor = self.lstm(self.dropout(torch.cat([self.words(previous_words), gist], 2)))[
-            0
-        ]
+        inputs = self.dropout(torch.cat([self.words(previous_words), gist], 2))
+        states: Tensor = self.lstm(inputs)[0]
         return states
 
     def gist(self, contexts: Tensor) -> Tensor:

@@ -2,13 +2,15 @@
 
 import hashlib
 import zlib
+from collections.abc import Mapping
 from dataclasses import astuple
 from typing import Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from reelcap.bundle import FEATURE_VERSION
+from reelcap.arrays import Features, unit
+from reelcap.encoders import Encoder
 from reelcap.video.chunks import Sampling, VideoFacts
 
 _FORMAT = 1  # raise it when an entry's fields, or the choice of frames or sentences, change
@@ -33,43 +35,48 @@ class Entry(BaseModel):
 
 
 class Watched(Entry):
-    """All that decoding and the ConvNet gave."""
+    """All that decoding and one network gave."""
 
     facts: VideoFacts
     shot_starts_seconds: list[float]
     feature_bytes: bytes
 
+    @classmethod
+    def of(cls, facts: VideoFacts, sums_by_shot_start: Mapping[float, np.ndarray]) -> Self:
+        pooled = b"".join(unit(s).astype("<f2").tobytes() for s in sums_by_shot_start.values())
+        return cls(facts=facts, shot_starts_seconds=[*sums_by_shot_start], feature_bytes=pooled)
+
     @property
     def features(self) -> np.ndarray:
-        """(shots, FEATURE_WIDTH), unit length, or zero where there is nothing to see."""
+        """(shots, feature), unit length, or zero where there is nothing to see."""
         flat = np.frombuffer(self.feature_bytes, "<f2")
         return flat.reshape(len(self.shot_starts_seconds), -1).astype(np.float32)
 
 
 class Candidate(BaseModel):
     sentence: str
-    log_probability: float
-    consensus: float
+    score: float  # the rerankers' weighted sum
+    confidence: float
 
 
 class Draft(BaseModel):
     """One scene, before outside tags have their say."""
 
     tags: dict[str, float]  # predicted, best first
-    candidates: list[Candidate]
-    familiarity: float  # the mean cosine to its neighbours among the training videos
+    candidates: list[Candidate]  # best first
 
 
 class Drafted(Entry):
     drafts: list[Draft]
 
 
-def watched_key(media_digest: str, sampling: Sampling, precision: str) -> str:
-    return _key("features", media_digest, *astuple(sampling), precision, FEATURE_VERSION)
+def watched_key(media_digest: str, sampling: Sampling, precision: str, encoder: Encoder) -> str:
+    return _key("features", media_digest, *astuple(sampling), precision, encoder.version)
 
 
-def drafted_key(features: np.ndarray, writer_version: str) -> str:
-    return _key("sentences", hashlib.sha256(features.tobytes()).hexdigest(), writer_version)
+def drafted_key(features: Features, writer_version: str) -> str:
+    stored = b"".join(rows.tobytes() for rows in vars(features).values() if rows is not None)
+    return _key("sentences", hashlib.sha256(stored).hexdigest(), writer_version)
 
 
 def _key(kind: str, *parts: object) -> str:

@@ -1,6 +1,8 @@
 """A folder with clips/ and captions.csv."""
 
+import hashlib
 import logging
+from collections.abc import Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -11,6 +13,8 @@ from reelcap.video.folders import video_files
 from reelcap.words import split_words
 
 log = logging.getLogger(__name__)
+
+_LEAST_HELD_BACK, _MOST_HELD_BACK = 5, 300
 
 
 @dataclass(frozen=True)
@@ -34,12 +38,39 @@ class Dataset:
             log.warning("left out %d clips that have no caption", len(files) - len(clips))
         return cls(captions, clips)
 
+    def split(self) -> tuple["Dataset", "Dataset | None"]:
+        """Into what to train on and what to hold back. The choice goes by the ids alone."""
+        count = min(_MOST_HELD_BACK, len(self.clips) // 10)
+        if count < _LEAST_HELD_BACK:
+            return self, None
+        by_chance = sorted(self.clips, key=lambda name: hashlib.sha256(name.encode()).digest())
+        held_back = set(by_chance[:count])
+        return self.only(self.captions.keys() - held_back), self.only(held_back)
 
-def read_captions(path: Path) -> dict[str, list[str]]:
+    def only(self, clip_ids: Set[str]) -> "Dataset":
+        return Dataset(
+            {name: texts for name, texts in self.captions.items() if name in clip_ids},
+            {name: path for name, path in self.clips.items() if name in clip_ids},
+        )
+
+
+def read_captions(path: Path, may_be_empty: bool = False) -> dict[str, list[str]]:
     captions: dict[str, list[str]] = {}
     for line, row in read_table(path, ["clip_id", "caption"]):
         clip_id, caption = row.get("clip_id"), row.get("caption", "")
-        if not clip_id or not split_words(caption):
+        if not clip_id or not (may_be_empty or split_words(caption)):
             raise UsageError(f"{path}, line {line}: a row needs a clip_id and a caption")
         captions.setdefault(clip_id, []).append(caption)
+    if not captions:
+        raise UsageError(f"{path} has no captions")
     return captions
+
+
+def read_categories(path: Path) -> dict[str, str]:
+    categories: dict[str, str] = {}
+    for line, row in read_table(path, ["clip_id", "category"]):
+        if "clip_id" not in row or "category" not in row:
+            raise UsageError(f"{path}, line {line}: a row needs a clip_id and a category")
+        if categories.setdefault(row["clip_id"], row["category"]) != row["category"]:
+            raise UsageError(f"{path}, line {line}: {row['clip_id']!r} has another category above")
+    return categories

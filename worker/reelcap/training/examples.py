@@ -1,56 +1,67 @@
-"""Batches for the LSTM: captions, each with a freshly varied context for its video."""
-
-from collections.abc import Iterator, Mapping, Sequence
+"""What the networks train on: features varied afresh each time, and batches of captions."""
 
 import numpy as np
 
-from reelcap.arrays import unit, weighted_feature_sum
-from reelcap.tagging.neighbours import NeighbourTagger
-from reelcap.training.features import FrameFeatures
+from reelcap.arrays import Features, unit, weighted_feature_sum
+from reelcap.training.corpus import Corpus
+from reelcap.training.keys import trust_in_text
 from reelcap.words import PAD
 
 _FRAME_KEEP_CHANCE = 0.75
-_RESIDUAL_SCALE = 0.7
+_MOST_IMAGINED_CHANCE = 0.4  # in place of a real clip, lest it be learnt by heart
 _BATCHES_SORTED_TOGETHER = 8  # like lengths waste less on padding; more would bias each step
 
 
-class Examples:
-    def __init__(
-        self,
-        sentences: Sequence[np.ndarray],  # per video, (captions, words) ids
-        frames: Mapping[int, FrameFeatures],  # of the videos that have a clip
-        imagined: np.ndarray,  # (videos, FEATURE_WIDTH)
-        residuals: np.ndarray,  # (clips, FEATURE_WIDTH): real features less imagined ones
-        tagger: NeighbourTagger,
-    ) -> None:
-        self._sentences = np.concatenate(sentences)
-        self._videos = np.repeat(np.arange(len(sentences)), list(map(len, sentences)))
-        self._lengths = np.count_nonzero(self._sentences != PAD, axis=1)
-        self._frames, self._imagined, self._residuals = frames, imagined, residuals
-        self._tagger = tagger
-        # A small set needs small batches to make enough steps.
-        self._batch_size = int(np.clip(len(self._sentences) // 50, 8, 256))
-        self.batch_count = -(-len(self._sentences) // self._batch_size)
-        self.context_width = tagger.context_width
+class Variations:
+    """Without `imagined` features, (videos, feature), every clip is left as it is."""
 
-    def epoch(self, random: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """-> (captions, context), (captions, words)."""
-        shuffled = random.permutation(len(self._sentences))
-        groups = np.arange(len(shuffled)) // (self._batch_size * _BATCHES_SORTED_TOGETHER)
-        batches = np.array_split(
-            shuffled[np.lexsort((self._lengths[shuffled], groups))], self.batch_count
-        )
-        for index in random.permutation(len(batches)):
-            rows = batches[index]
-            videos = self._videos[rows]
-            centred = np.stack([self._varied_feature(video, random) for video in videos])
-            contexts = self._tagger.find(centred, leave_out=videos).contexts
-            yield contexts, self._sentences[rows, : self._lengths[rows].max()]
+    def __init__(self, corpus: Corpus, mean: np.ndarray, imagined: np.ndarray | None) -> None:
+        self._corpus, self._mean, self._imagined = corpus, mean, imagined
+        self._imagined_chance = _MOST_IMAGINED_CHANCE * trust_in_text(len(corpus.frames))
 
-    def _varied_feature(self, video: int, random: np.random.Generator) -> np.ndarray:
-        if frames := self._frames.get(video):
+    def of(self, videos: np.ndarray, random: np.random.Generator) -> Features:
+        real = self._corpus.centred
+        if self._imagined is None:
+            return real[videos]
+        first = np.stack([self._vary(video, self._imagined, random) for video in videos])
+        has_clips = real.second is not None and len(real) == len(self._imagined)
+        return Features(first, real[videos].second if has_clips else None)
+
+    def _vary(self, video: int, imagined: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        clips = self._corpus.frames
+        if video < len(clips) and random.random() >= self._imagined_chance:
+            frames = clips[video]
             is_kept = random.random(len(frames.weights)) < _FRAME_KEEP_CHANCE
             weights = frames.weights * is_kept if is_kept.any() else frames.weights
-            return self._tagger.centre(unit(weighted_feature_sum(frames.features, weights)))
-        # With text alone, borrow from a real clip what its captions did not predict.
-        return unit(self._imagined[video] + _RESIDUAL_SCALE * random.choice(self._residuals))
+            return unit(unit(weighted_feature_sum(frames.features, weights)) - self._mean)
+        # Borrow from a real clip what its captions did not predict.
+        other = random.integers(len(clips))
+        return unit(imagined[video] + self._corpus.centred.first[other] - imagined[other])
+
+
+class CaptionBatches:
+    """Any step's batch can be had on its own, so that training can resume anywhere."""
+
+    def __init__(self, sentences: list[np.ndarray], seed: int) -> None:
+        self._sentences, self._seed = np.concatenate(sentences), seed
+        self._videos = np.repeat(np.arange(len(sentences)), list(map(len, sentences)))
+        self._lengths = np.count_nonzero(self._sentences != PAD, axis=1)
+        # A small set needs small batches to make enough steps.
+        self._size = int(np.clip(0.6 * len(self._sentences) ** 0.5, 8, 256))
+        self.per_epoch = -(-len(self._sentences) // self._size)
+        self._epoch, self._batches = -1, list[np.ndarray]()
+
+    def __getitem__(self, step: int) -> tuple[np.ndarray, np.ndarray]:
+        """-> (captions,) videos, and (captions, words) ids."""
+        epoch, index = divmod(step, self.per_epoch)
+        if epoch != self._epoch:
+            self._epoch, self._batches = epoch, self._shuffled(epoch)
+        rows = self._batches[index]
+        return self._videos[rows], self._sentences[rows, : self._lengths[rows].max()]
+
+    def _shuffled(self, epoch: int) -> list[np.ndarray]:
+        random = np.random.default_rng([self._seed, epoch])
+        rows = random.permutation(len(self._sentences))
+        groups = np.arange(len(rows)) // (self._size * _BATCHES_SORTED_TOGETHER)
+        batches = np.array_split(rows[np.lexsort((self._lengths[rows], groups))], self.per_epoch)
+        return [batches[index] for index in random.permutation(len(batches))]

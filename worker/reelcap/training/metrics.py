@@ -1,54 +1,77 @@
-"""BLEU-4, CIDEr-D and ROUGE-L as the COCO caption benchmark defines them, times 100."""
+"""BLEU-4, CIDEr-D, ROUGE-L and METEOR as the COCO caption benchmark defines them, times 100."""
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from itertools import starmap
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
 
 from reelcap.words import split_words
 
 Words = list[str]
 Pair = tuple[Words, list[Words]]  # a caption and its references
 Phrase = tuple[str, ...]
+# The pairs, and how often each counts in each (draws, pairs) -> the score of each draw.
+Metric = Callable[[Sequence[Pair], np.ndarray], np.ndarray]
 
 _LENGTHS = (1, 2, 3, 4)
 _CIDER_LENGTH_SIGMA = 6.0
 _ROUGE_BETA = 1.2
+_DRAWS = 1000
 
 
-def score(captions: Mapping[str, str], references: Mapping[str, Sequence[str]]) -> dict[str, float]:
+class Score(NamedTuple):
+    value: float
+    low: float  # the 95% bootstrap interval, over clips
+    high: float
+
+
+def score(
+    captions: Mapping[str, str],
+    references: Mapping[str, Sequence[str]],
+    meteor: Metric | None = None,
+) -> dict[str, Score]:
     pairs = [
         (split_words(caption), list(map(split_words, references[clip_id])))
         for clip_id, caption in captions.items()
     ]
-    scores = {"BLEU-4": bleu_4(pairs), "CIDEr-D": cider_d(pairs), "ROUGE-L": rouge_l(pairs)}
-    return {name: 100 * value for name, value in scores.items()}
+    even = np.full(len(pairs), 1 / len(pairs))
+    resampled = np.random.default_rng(0).multinomial(len(pairs), even, _DRAWS)
+    counts = np.vstack([np.ones(len(pairs)), resampled], dtype=np.float32)
+    metrics = {"BLEU-4": bleu_4, "METEOR": meteor, "CIDEr-D": cider_d, "ROUGE-L": rouge_l}
+    draws = {name: 100 * metric(pairs, counts) for name, metric in metrics.items() if metric}
+    return {
+        name: Score(float(values[0]), *np.percentile(values[1:], [2.5, 97.5]).tolist())
+        for name, values in draws.items()
+    }
 
 
-def bleu_4(pairs: Sequence[Pair]) -> float:
-    precisions = []
+def bleu_4(pairs: Sequence[Pair], counts: np.ndarray) -> np.ndarray:
+    totals = counts @ np.array([_bleu_counts(*pair) for pair in pairs])
+    matched, said, closest_length = totals[:, :4], np.maximum(totals[:, 4:8], 1), totals[:, 8]
+    brevity = np.minimum(0, 1 - closest_length / said[:, 0])
+    return np.asarray(np.exp(brevity) * (matched / said).prod(1) ** (1 / len(_LENGTHS)))
+
+
+def _bleu_counts(caption: Words, references: list[Words]) -> list[int]:
+    """Phrases matched and phrases said, of each length; then the closest reference's length."""
+    matched, said = [], []
     for length in _LENGTHS:
-        matched = said = 0
-        for caption, references in pairs:
-            allowed: Counter[Phrase] = Counter()
-            for reference in references:
-                allowed |= _phrases(reference, length)
-            matched += (_phrases(caption, length) & allowed).total()
-            said += _phrases(caption, length).total()
-        if not matched:
-            return 0.0
-        precisions.append(matched / said)
-    closest_lengths = sum(
-        min((abs(len(reference) - len(caption)), len(reference)) for reference in references)[1]
-        for caption, references in pairs
-    )
-    brevity = min(0.0, 1 - closest_lengths / sum(len(caption) for caption, _ in pairs))
-    return math.exp(brevity + fmean(map(math.log, precisions)))
+        ours, allowed = _phrases(caption, length), Counter[Phrase]()
+        for reference in references:
+            allowed |= ours & _phrases(reference, length)
+        matched.append(allowed.total())
+        said.append(ours.total())
+    closest = min((abs(len(words) - len(caption)), len(words)) for words in references)[1]
+    return [*matched, *said, closest]
 
 
-def cider_d(pairs: Sequence[Pair]) -> float:
-    return fmean(starmap(CiderD([references for _, references in pairs]), pairs))
+def cider_d(pairs: Sequence[Pair], counts: np.ndarray) -> np.ndarray:
+    """Every draw weighs phrases as the whole set does."""
+    scorer = CiderD([references for _, references in pairs])
+    return np.asarray(counts @ [scorer(*pair) for pair in pairs] / len(pairs))
 
 
 class CiderD:
@@ -63,23 +86,37 @@ class CiderD:
         )
 
     def __call__(self, caption: Words, references: list[Words]) -> float:
-        return 10 * fmean(self._similarity(caption, r, n) for r in references for n in _LENGTHS)
+        return self.of_each([caption], references)[0]
 
-    def _similarity(self, caption: Words, reference: Words, length: int) -> float:
-        ours, theirs = self._vector(caption, length), self._vector(reference, length)
-        overlap = sum(min(ours[p], theirs[p]) * theirs[p] for p in ours if p in theirs)
-        norms = math.hypot(*ours.values()) * math.hypot(*theirs.values())
-        penalty = math.exp(-((len(caption) - len(reference)) ** 2) / (2 * _CIDER_LENGTH_SIGMA**2))
-        return penalty * overlap / norms if norms else 0.0
+    def of_each(self, captions: Sequence[Words], references: list[Words]) -> list[float]:
+        theirs = [(len(words), self._vectors(words)) for words in references]
 
-    def _vector(self, words: Words, length: int) -> dict[Phrase, float]:
-        return {
-            phrase: count * math.log(self._clips / max(1, self._clips_with[phrase]))
-            for phrase, count in _phrases(words, length).items()
-        }
+        def mean_similarity(caption: Words) -> float:
+            ours = self._vectors(caption)
+            return fmean(
+                math.exp(-((len(caption) - length) ** 2) / (2 * _CIDER_LENGTH_SIGMA**2))
+                * fmean(map(_clipped_cosine, ours, vectors))
+                for length, vectors in theirs
+            )
+
+        return [10 * mean_similarity(caption) for caption in captions]
+
+    def _vectors(self, words: Words) -> list[dict[Phrase, float]]:
+        return [
+            {
+                phrase: count * math.log(self._clips / max(1, self._clips_with[phrase]))
+                for phrase, count in _phrases(words, length).items()
+            }
+            for length in _LENGTHS
+        ]
 
 
-def rouge_l(pairs: Sequence[Pair]) -> float:
+def _clipped_cosine(ours: dict[Phrase, float], theirs: dict[Phrase, float]) -> float:
+    overlap = sum(min(ours[p], theirs[p]) * theirs[p] for p in ours if p in theirs)
+    return overlap and overlap / math.hypot(*ours.values()) / math.hypot(*theirs.values())
+
+
+def rouge_l(pairs: Sequence[Pair], counts: np.ndarray) -> np.ndarray:
     def f_measure(caption: Words, references: list[Words]) -> float:
         common = [_common_subsequence(caption, reference) for reference in references]
         if not any(common):
@@ -88,7 +125,7 @@ def rouge_l(pairs: Sequence[Pair]) -> float:
         recall = max(count / len(words) for count, words in zip(common, references, strict=True))
         return (1 + _ROUGE_BETA**2) * precision * recall / (recall + _ROUGE_BETA**2 * precision)
 
-    return fmean(f_measure(*pair) for pair in pairs)
+    return np.asarray(counts @ [f_measure(*pair) for pair in pairs] / len(pairs))
 
 
 def _phrases(words: Words, length: int) -> Counter[Phrase]:

@@ -1,90 +1,132 @@
-"""What a bundle learns by counting and by linear algebra: words, tags, phrases and keys."""
+"""Everything in a bundle but the LSTM: what tags a clip, and what judges its sentences."""
 
-from collections import Counter
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from reelcap.arrays import SparseRows, unit
-from reelcap.bundle import Arrays, nest
-from reelcap.consensus import PhraseTable
-from reelcap.words import MARKERS, MAX_PHRASE_WORDS, UNKNOWN, phrase_keys
+from reelcap.bundle import Arrays, nest, subset
+from reelcap.lexicon import Lexicon
+from reelcap.method import Channel, Method
+from reelcap.tagging.labels import label_vectors
+from reelcap.tagging.neighbours import Neighbours
+from reelcap.training import keys, linear_channels, perceptrons
+from reelcap.training.corpus import Corpus
+from reelcap.training.examples import Variations
+from reelcap.training.features import TextVectors
+from reelcap.training.phrases import phrase_statistics
+from reelcap.training.wordlist import WordList
+from reelcap.words import PAD
 
-_MAX_WORDS = 20_000
-_TAGS = 1024
-_KEY_WIDTH = 384
-_RIDGE = 1.0
-
-# Grammar, and words that speak of the video instead of what is in it.
-_NOT_TAGS = frozenset(
-    """a an the this that these those some any each every all both other others another own same
-    i me my we us our you your he him his she her it its they them their there here who what which
-    whose where when why how himself herself itself themselves someone somebody something one
-    am is are was were be been being has have had having do does did doing done can could will
-    would should may not no very too so just also then than as if because while and or but
-    of in on at to for from by with without about into onto over under up down out off through
-    around across along near next between behind before after during against inside toward towards
-    video videos clip clips scene scenes footage shown show shows showing showed seen displayed
-    display displays displaying appears various different several many few more lot bunch
-    thing things get gets getting go goes going s it's he's she's there's""".split()
-)
-
-Captions = Sequence[Sequence[list[str]]]  # per video, per caption, its words
+_LABELS_IN_MEAN = 200
 
 
-def common_words(captions: Captions) -> list[str]:
-    """Commonest first. The more captions there are, the more often a word must occur."""
-    counts = Counter(chain.from_iterable(chain.from_iterable(captions)))
-    least = min(8, 1 + sum(map(len, captions)) // 5000)
-    return [*MARKERS, *(word for word, count in counts.most_common(_MAX_WORDS) if count >= least)]
+@dataclass(frozen=True)
+class TableMaker:
+    method: Method
+    corpus: Corpus
+    words: WordList
+    lexicon: Lexicon
+    categories: Mapping[str, str]
+    texts: TextVectors
+    base: Arrays  # of the bundle that is being fine-tuned; else empty
+    seed: int
 
+    def make(self, captions: Mapping[str, list[str]], means: Arrays) -> tuple[Arrays, Variations]:
+        """`means` are those by which the corpus's features were centred."""
+        corpus = self.corpus
+        shares = self._all_shares()
+        means = {**means, **self._tag_means(shares), "label": self._label_mean()}
+        parts: dict[str, Arrays] = {"means": means, "shares": vars(shares)}
+        known = self.base.get("videos.digests", corpus.digests[:0])
+        parts["videos"] = {"digests": np.append(known, corpus.digests)}
+        parts["consensus"] = phrase_statistics(corpus.sentences, subset(self.base, "consensus"))
 
-def tag_words(words: Sequence[str]) -> list[str]:
-    return [word for word in words[len(MARKERS) :] if word not in _NOT_TAGS][:_TAGS]
+        imagined = None
+        if self.method.as_published:
+            parts["neighbours"] = keys.feature_keys(corpus.centred.first)
+        else:
+            parts["text"], imagined = self._imagine(self.texts.of_videos(captions))
+            parts["neighbours"] = self._caption_keys(imagined)
+        variations = Variations(corpus, means["first"], imagined)
 
+        for channel in self.method.channels:
+            if channel != "neighbours":
+                parts[channel] = self._channel(channel, parts, variations)
+        return nest(parts | self._word2visualvecs()), variations
 
-def tag_shares(captions: Captions, tags: Sequence[str]) -> SparseRows:
-    """For each video, the share of its captions that hold each tag."""
-    column_of = {tag: column for column, tag in enumerate(tags)}
-    rows = []
-    for video in captions:
-        held = [column_of[word] for words in video for word in set(words) if word in column_of]
-        columns, counts = np.unique(np.array(held, int), return_counts=True)
-        rows.append((columns, counts / len(video)))
-    return SparseRows.of(rows, len(tags))
+    def _all_shares(self) -> SparseRows:
+        old = SparseRows(**subset(self.base, "shares")).rows() if self.base else []
+        return SparseRows.of([*old, *self.corpus.shares.rows()], self.corpus.tag_count)
 
+    def _tag_means(self, shares: SparseRows) -> Arrays:
+        videos, tags = len(shares.starts) - 1, self.corpus.tag_count
+        with_tag = np.bincount(shares.columns, minlength=tags)
+        lengths = (np.concatenate(self.corpus.sentences) != PAD).sum(1)
+        return {
+            "shares": (np.bincount(shares.columns, shares.values, tags) / videos).astype("f4"),
+            "tag_rarity": np.log((videos + 1) / np.maximum(with_tag, 1)).astype("f4"),
+            "length": np.array([lengths.mean()], np.float32),
+        }
 
-def phrase_statistics(videos: Sequence[np.ndarray]) -> Arrays:
-    """From each video's (captions, words) ids, the arrays of `Consensus`."""
-    lengths = range(1, MAX_PHRASE_WORDS + 1)
-    per_video = [
-        np.unique(np.hstack([phrase_keys(sentences, length) for length in lengths]))
-        for sentences in videos
-    ]
-    keys, video_counts = np.unique(np.concatenate(per_video), return_counts=True)
-    is_kept = (keys > UNKNOWN) & (video_counts >= min(3, 1 + len(videos) // 1000))
-    rarity = np.log((len(videos) + 1) / np.append(video_counts[is_kept], 1))
-    arrays = {"keys": keys[is_kept], "rarity": rarity.astype(np.float16)}
+    def _label_mean(self) -> np.ndarray:
+        """What the vectors of all labels have in common."""
+        if self.base:
+            return self.base["means.label"]
+        tags = self.lexicon.tags[:_LABELS_IN_MEAN]
+        return np.asarray(
+            label_vectors(tags, self.texts.encode, {"label": np.zeros(1, "f4")}).mean(0)
+        )
 
-    table, rows = PhraseTable(arrays), []
-    for sentences in videos:
-        _, phrases, weights = table.vectors(sentences)
-        columns, places = np.unique(phrases, return_inverse=True)
-        rows.append((columns, np.bincount(places, weights) / len(sentences)))
-    return arrays | nest({"videos": vars(SparseRows.of(rows, table.width))})
+    def _imagine(self, texts: np.ndarray) -> tuple[Arrays, np.ndarray]:
+        """The map from text, and every video's feature as its captions suggest it."""
+        if not (arrays := subset(self.base, "text")):
+            seen = unit(texts - texts.mean(0))[: len(self.corpus.frames)]
+            to_feature = keys.fit_text_to_feature(seen, self.corpus.centred.first)
+            arrays = {"mean": texts.mean(0), "to_feature": to_feature.astype(np.float16)}
+        return arrays, unit(texts - arrays["mean"]) @ arrays["to_feature"].astype(np.float32)
 
+    def _caption_keys(self, imagined: np.ndarray) -> Arrays:
+        if self.base:
+            base = subset(self.base, "neighbours")
+            is_replaced = np.isin(self.base["videos.digests"], self.corpus.digests)
+            return keys.added_keys(base, is_replaced, imagined, self.corpus.centred.first)
+        return keys.caption_keys(imagined, self.corpus.centred.first)
 
-def imagine_features(texts: np.ndarray, seen: np.ndarray, features: np.ndarray) -> np.ndarray:
-    """Every video's feature as its captions suggest it, by a ridge map fitted on rows `seen`."""
-    known = texts[seen].astype(np.float64)
-    mapping = np.linalg.solve(known.T @ known + _RIDGE * np.eye(texts.shape[1]), known.T @ features)
-    imagined: np.ndarray = texts @ mapping.astype(np.float32)
-    return imagined
+    def _channel(
+        self, channel: Channel, parts: Mapping[str, Arrays], variations: Variations
+    ) -> Arrays:
+        corpus, means = self.corpus, parts["means"]
+        if channel == "learnt":
+            neighbours, base = Neighbours(parts["neighbours"]), subset(self.base, channel)
+            return perceptrons.fit_learnt_tagger(
+                corpus, variations, neighbours, means["shares"], base, self.seed
+            )
+        if channel == "second-neighbours":
+            assert corpus.centred.second is not None
+            return keys.feature_keys(corpus.centred.second)
+        if channel == "categories":
+            return linear_channels.svm_channel(corpus, self.lexicon, self.categories)
+        if channel == "objects":
+            labels = {tag: tag for tag in self.words.objects()}
+        else:
+            labels = {tag: f"someone {doing}" for tag, doing in self.words.actions().items()}
+            labels |= {tag: tag for tag in linear_channels.SPORTS if tag in self.lexicon.tag_ids}
+        vectors = label_vectors(list(labels.values()), self.texts.encode, means)
+        tags = [self.lexicon.tag_ids[tag] for tag in labels]
+        return linear_channels.calibrated_channel(channel, tags, vectors, corpus)
 
-
-def neighbour_keys(texts: np.ndarray, imagined: np.ndarray) -> Arrays:
-    """Vectors that a clip's feature is matched against, on their main axes to save space."""
-    keys = unit(texts + unit(imagined))
-    basis = np.linalg.svd(keys, full_matrices=False)[2][:_KEY_WIDTH].T
-    return {"key_basis": basis.astype(np.float16), "keys": (keys @ basis).astype(np.float16)}
+    def _word2visualvecs(self) -> dict[str, Arrays]:
+        centred, made = self.corpus.centred, {}
+        for name, features in [
+            ("similarity", centred.first),
+            ("second-similarity", centred.second),
+        ]:
+            if known := subset(self.base, name):
+                made[name] = perceptrons.with_more_tags(known, self.corpus.tag_count)
+            elif features is not None:
+                made[name] = perceptrons.fit_word2visualvec(
+                    self.corpus, features, self.lexicon, self.seed
+                )
+        return made

@@ -1,100 +1,189 @@
-"""From a data set to a bundle."""
+"""From a data set to a bundle, from scratch or on top of another."""
 
+import hashlib
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from itertools import starmap
 from pathlib import Path
 
-import numpy as np
-import torch
-from torch.nn import functional
-
-from reelcap.arrays import unit, weighted_feature_sum
-from reelcap.bundle import Manifest, nest, save_bundle
+from reelcap.arrays import Features
+from reelcap.bundle import Arrays, Bundle, Manifest, nest, save_bundle, subset
+from reelcap.encoders import CONVNET, SECOND_NETWORK
 from reelcap.errors import UsageError
 from reelcap.inference.torch_runtime import checked_device
-from reelcap.models.lstm import SentenceModel
-from reelcap.progress import progress_bar
+from reelcap.lexicon import Lexicon
+from reelcap.method import Method, Search
 from reelcap.settings import TrainSettings
-from reelcap.tagging.neighbours import NeighbourTagger
-from reelcap.training import tables
+from reelcap.tagging.tagger import Tagger, centre
+from reelcap.training import held_back
+from reelcap.training.corpus import build_corpus, video_digest
 from reelcap.training.dataset import Dataset
-from reelcap.training.examples import Examples
-from reelcap.training.features import clip_features, text_vectors
-from reelcap.words import END, MAX_SENTENCE_WORDS, PAD, Vocabulary, pad_sentences, split_words
+from reelcap.training.examples import CaptionBatches
+from reelcap.training.features import FrameFeatures, TextVectors, clip_features, pool
+from reelcap.training.lstm import LstmTrainer
+from reelcap.training.optimise import Schedule
+from reelcap.training.tables import TableMaker
+from reelcap.training.wordlist import WordList
+from reelcap.words import split_words
 
-_DROPOUT = 0.25
-_PEAK_LEARNING_RATE = 3e-3
-_WEIGHT_DECAY = 0.05
+log = logging.getLogger(__name__)
 
-
-def train(dataset: Dataset, out: Path, epochs: int, seed: int, settings: TrainSettings) -> int:
-    """Returns the number of clips that could not be read."""
-    found = clip_features(dataset.clips, settings)
-    if len(found) < 2:
-        raise UsageError("training needs at least two readable clips with captions")
-    frames = {row: found[name] for row, name in enumerate(dataset.captions) if name in found}
-    seen = np.array(list(frames))
-    pooled = unit(np.stack([weighted_feature_sum(f.features, f.weights) for f in frames.values()]))
-    centred = unit(pooled - pooled.mean(0))
-    texts = text_vectors(dataset.captions, settings)
-    texts = unit(texts - texts.mean(0))
-    imagined = tables.imagine_features(texts, seen, centred)
-
-    captions = [list(map(split_words, video)) for video in dataset.captions.values()]
-    vocabulary = Vocabulary(words := tables.common_words(captions))
-    tags = tables.tag_words(words)
-    neighbours = {
-        "feature_mean": pooled.mean(0),
-        **tables.neighbour_keys(texts, imagined),
-        **nest({"tags": vars(tables.tag_shares(captions, tags))}),
-    }
-    sentences = [pad_sentences(list(map(vocabulary.ids, _short(video)))) for video in captions]
-
-    tagger = NeighbourTagger(neighbours, len(tags))
-    examples = Examples(sentences, frames, imagined, centred - imagined[seen], tagger)
-    lstm = _fit_lstm(examples, len(words), epochs, seed, checked_device(settings.device))
-
-    how = {"videos": len(captions), "clips": len(frames), "epochs": epochs, "seed": seed}
-    parts = {"neighbours": neighbours, "consensus": tables.phrase_statistics(sentences)}
-    manifest = Manifest(training=how, words=words, tags=tags)
-    save_bundle(out, manifest, {**parts, "lstm": lstm.to_arrays()})
-    return len(dataset.clips) - len(found)
+_USUAL_EPOCHS, _LEAST_STEPS = 7, 300
+_LEARNING_RATE, _FINE_TUNING_RATE = 3e-3, 1e-3
+# The rerankers find better sentences among many long ones, and keep the best 20.
+_WIDE_SEARCH = Search(beams=48, word_bonus=0.75)
 
 
-def _short(captions: list[list[str]]) -> list[list[str]]:
-    """A cut caption would teach the LSTM to stop midway, so use one only for want of others."""
-    return [words for words in captions if len(words) <= MAX_SENTENCE_WORDS] or captions
+@dataclass(frozen=True)
+class Plan:
+    method: Method = field(default_factory=Method)
+    base: Bundle | None = None  # to fine-tune
+    epochs: int | None = None
+    seed: int = 1
+    second_feature: bool = False  # learn the reranker in its space, even if no channel uses it
+    categories: Mapping[str, str] = field(default_factory=dict)  # by clip id
+
+    @property
+    def needs_second_feature(self) -> bool:
+        is_known = self.base and self.base.part("second-similarity")
+        return self.method.tags_need_second_feature or (self.second_feature and not is_known)
 
 
-def _fit_lstm(
-    examples: Examples, vocabulary_size: int, epochs: int, seed: int, device: torch.device
-) -> SentenceModel:
-    torch.manual_seed(seed)
-    torch.set_flush_denormal(True)  # the softmax's tiny gradients are slow on a CPU otherwise
-    random = np.random.default_rng(seed)
-    model = SentenceModel(examples.context_width, vocabulary_size, _DROPOUT).to(device)
-    optimiser = torch.optim.AdamW(model.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimiser, _PEAK_LEARNING_RATE, total_steps=epochs * examples.batch_count, pct_start=0.15
-    )
-    for epoch in range(1, epochs + 1):
-        progress = progress_bar(
-            f"Epoch {epoch}/{epochs}", examples.batch_count, examples.epoch(random)
+@dataclass(frozen=True)
+class _Seen:
+    """The clips of a data set that could be read."""
+
+    names: list[str]
+    frames: list[FrameFeatures]
+    pooled: Features
+
+
+class Trainer:
+    def __init__(self, plan: Plan, settings: TrainSettings) -> None:
+        self._plan, self._settings = plan, settings
+        self._device = checked_device(settings.device)
+        self.unread_clips = 0
+
+    def train(self, dataset: Dataset, kept_out: Dataset | None, out: Path) -> Manifest:
+        plan = self._plan
+        if kept_out and (shared := dataset.captions.keys() & kept_out.clips.keys()):
+            log.warning("%d clip_ids are held back, so they are not trained on", len(shared))
+            dataset = dataset.only(dataset.captions.keys() - shared)
+        seen = self._watch(dataset)
+        if seen is None or len(seen.names) < 2:
+            raise UsageError("training needs at least two readable clips with captions")
+        unseen = self._watch(kept_out) if kept_out else None
+
+        captions = {name: dataset.captions[name] for name in seen.names}
+        if not (plan.method.as_published or plan.method.tags_need_second_feature):
+            captions |= dataset.captions  # text alone is enough
+        checkpoint = self._checkpoint(captions, seen)
+        bundle = self._learn(captions, seen, checkpoint, out)
+        manifest = bundle.manifest
+        if kept_out and unseen:
+            references = {name: kept_out.captions[name] for name in unseen.names}
+            manifest = self._tuned(bundle, unseen.pooled, references)
+        save_bundle(out, manifest, bundle.arrays)
+        checkpoint.unlink(missing_ok=True)
+        return manifest
+
+    def _watch(self, dataset: Dataset) -> _Seen | None:
+        frames = clip_features(dataset.clips, CONVNET, self._settings)
+        second = None
+        if frames and self._plan.needs_second_feature:
+            readable = {name: dataset.clips[name] for name in frames}
+            found = clip_features(readable, SECOND_NETWORK, self._settings)
+            frames, second = {name: frames[name] for name in found}, pool(found.values())
+        self.unread_clips += len(dataset.clips) - len(frames)
+        if not frames:
+            return None
+        return _Seen([*frames], [*frames.values()], Features(pool(frames.values()), second))
+
+    def _checkpoint(self, captions: Mapping[str, list[str]], seen: _Seen) -> Path:
+        """Named for all that the LSTM depends on, so that only the same job resumes from it."""
+        plan = self._plan
+        job = (captions, plan.method, plan.base and plan.base.version, plan.epochs, plan.seed)
+        digest = hashlib.sha256(repr([job, plan.categories, version("reelcap")]).encode())
+        digest.update(seen.pooled.first.tobytes())
+        return self._settings.cache_dir / "training" / f"{digest.hexdigest()}.checkpoint"
+
+    def _learn(
+        self, captions: Mapping[str, list[str]], seen: _Seen, checkpoint: Path, out: Path
+    ) -> Bundle:
+        plan = self._plan
+        base = plan.base.arrays if plan.base else {}
+        sentences = [split_words(text) for texts in captions.values() for text in texts]
+        words = WordList(sentences, plan.base.manifest if plan.base else None)
+        if not words.tags:
+            raise UsageError("the captions name nothing: they hold only words such as 'a video'")
+        lexicon = Lexicon(words.words, words.base_forms, words.tags)
+        means = _feature_means(seen.pooled, subset(base, "means"))
+        corpus = build_corpus(captions, seen.frames, centre(seen.pooled, means), lexicon)
+
+        texts = TextVectors(self._settings)
+        maker = TableMaker(
+            plan.method, corpus, words, lexicon, plan.categories, texts, base, plan.seed
         )
-        loss_sum = 0.0
-        for step, batch in enumerate(progress, 1):
-            loss = _loss(model, *(torch.from_numpy(array).to(device) for array in batch))
-            optimiser.zero_grad()
-            torch.autograd.backward(loss)
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-            optimiser.step()
-            schedule.step()
-            loss_sum += loss.item()
-            progress.set_postfix(loss=f"{loss_sum / step:.3f}", refresh=False)
-    return model
+        tables, variations = maker.make(captions, means)
+
+        batches = CaptionBatches(corpus.sentences, plan.seed)
+        epochs = plan.epochs or max(_USUAL_EPOCHS, -(-_LEAST_STEPS // batches.per_epoch))
+        rate = _FINE_TUNING_RATE if base else _LEARNING_RATE
+        schedule = Schedule(
+            "Training the LSTM", epochs * batches.per_epoch, rate, plan.seed, checkpoint
+        )
+        first_row = len(tables["neighbours.keys"]) - len(captions)
+        trainer = LstmTrainer(batches, variations, Tagger(plan.method, tables), first_row)
+        lstm = trainer.fit(len(words.words), subset(base, "lstm"), schedule, self._device)
+
+        facts = {"videos": len(captions), "clips": len(seen.names), "epochs": epochs}
+        return Bundle(out, "", self._manifest(words, facts), {**tables, **nest({"lstm": lstm})})
+
+    def _manifest(self, words: WordList, facts: Mapping[str, int]) -> Manifest:
+        base, method = self._plan.base, self._plan.method
+        manifest = Manifest(
+            method=method,
+            search=Search() if method.as_published else _WIDE_SEARCH,
+            rerankers={"tagmatch": 1} if method.as_published else held_back.with_taste(),
+            confidence=held_back.USUAL_CONFIDENCE,
+            training={**facts, "seed": self._plan.seed},
+            words=words.words,
+            base_forms=words.base_forms,
+            tags=words.tags,
+        )
+        if base:
+            manifest.training["base"] = base.version
+            manifest.rerankers = base.manifest.rerankers
+            manifest.confidence = base.manifest.confidence
+        return manifest
+
+    def _tuned(self, bundle: Bundle, pooled: Features, captions: dict[str, list[str]]) -> Manifest:
+        """With the held-back score, and if there are clips enough, the weights fitted to them."""
+        manifest, device = bundle.manifest.model_copy(deep=True), self._settings.device
+        references = list(captions.values())
+        trials = held_back.HeldBack(bundle, pooled, references, device)
+        # Scored before the fit, which would flatter it.
+        manifest.training["held_back_clips"] = len(references)
+        manifest.training["held_back_cider_d"] = trials.cider_d(manifest.rerankers)
+        known = 0
+        if base := self._plan.base:
+            before = held_back.HeldBack(base, Features(pooled.first), references, device)
+            manifest.training["base_cider_d"] = before.cider_d(base.manifest.rerankers)
+            digests = set(base.arrays["videos.digests"].tolist())
+            known = len(digests & set(starmap(video_digest, captions.items())))
+        if known:
+            log.warning("the base was trained on %d held-back clips, which flatters both", known)
+        elif len(references) >= held_back.LEAST_CLIPS_TO_FIT:
+            if not manifest.method.as_published:
+                manifest.rerankers = trials.fit_rerankers()
+            manifest.confidence = trials.fit_confidence(manifest.rerankers)
+            manifest.training["fitted_on_clips"] = len(references)
+        return manifest
 
 
-def _loss(model: SentenceModel, contexts: torch.Tensor, sentences: torch.Tensor) -> torch.Tensor:
-    previous_words = functional.pad(sentences.long(), (1, 0), value=END)
-    next_words = functional.pad(sentences.long(), (0, 1), value=PAD)
-    is_said = previous_words != PAD
-    targets = next_words.masked_fill(next_words == PAD, END)[is_said]
-    return functional.cross_entropy(model.logits(model(contexts, previous_words)[is_said]), targets)
+def _feature_means(pooled: Features, base: Arrays) -> Arrays:
+    """A base's networks were trained on features centred by its own."""
+    own = {name: rows.mean(0) for name, rows in vars(pooled).items() if rows is not None}
+    return own | {name: base[name] for name in ("first", "second") if name in base}

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from reelcap.bundle import FRAME_SIDE, MAX_CHUNK_FRAMES
+from reelcap.encoders import FRAME_SIDE, MAX_CHUNK_FRAMES
 from reelcap.video.sampling import Sample
 
 _USUAL_SCENE_SECONDS = 15

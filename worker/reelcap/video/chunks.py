@@ -1,8 +1,11 @@
 """What passes between the pipeline and a decoder process."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
+
+from reelcap.encoders import SECOND_NETWORK, Encoder
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,14 @@ class FrameChunk:
     shot_start_seconds: float
     frames_rgb: np.ndarray  # (frames, side, side, 3), uint8
     weights: np.ndarray  # (frames,), how many samples each frame stands for
+
+    def shown_to(self, encoder: Encoder) -> Self:
+        """The second network gets only the middle frame, which then stands for them all."""
+        if encoder != SECOND_NETWORK:
+            return self
+        index = np.searchsorted(self.weights.cumsum(), self.weights.sum() / 2, "right")
+        weights = self.weights.sum(keepdims=True)
+        return replace(self, frames_rgb=self.frames_rgb[index, None], weights=weights)
 
 
 @dataclass(frozen=True)

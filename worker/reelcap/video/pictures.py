@@ -9,7 +9,7 @@ import numpy as np
 from av import VideoFrame
 from av.video.reformatter import ColorPrimaries, ColorTrc, VideoReformatter
 
-from reelcap.bundle import FRAME_SIDE
+from reelcap.encoders import FRAME_SIDE
 
 _HDR_CURVES = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
 _BLACK_LEVEL = 24  # of 255; compression leaves bars a little above zero

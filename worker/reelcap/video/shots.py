@@ -6,7 +6,7 @@ from itertools import groupby, islice
 
 import numpy as np
 
-from reelcap.bundle import MAX_CHUNK_FRAMES
+from reelcap.encoders import MAX_CHUNK_FRAMES
 from reelcap.video.choice import informative_frames, sketch
 from reelcap.video.chunks import FrameChunk
 from reelcap.video.sampling import Sample, Sampler

@@ -1,0 +1,23 @@
+"""The pretrained networks: where each comes from, and what it gives."""
+
+from dataclasses import dataclass
+
+FRAME_SIDE = 192  # matches captions as well as CLIP's own 224, for three quarters of the work
+MAX_CHUNK_FRAMES = 8  # sent to the ConvNet in one call
+
+
+@dataclass(frozen=True)
+class Encoder:
+    name: str  # of its model in Triton
+    source: str  # on Hugging Face
+    version: str  # names the weights and how input is prepared for them
+    width: int
+
+
+CONVNET = Encoder("frame_encoder", "timm/resnet50_clip.openai", "clip-rn50-192-1", 1024)
+# Its vectors share the ConvNet's space.
+TEXT_TOWER = Encoder("text_encoder", CONVNET.source, "clip-rn50-text-1", CONVNET.width)
+# Runs only for a bundle or reranker that uses the second feature.
+SECOND_NETWORK = Encoder(
+    "second_encoder", "timm/vit_base_patch32_clip_224.openai", "clip-vit-b32-192-1", 512
+)

@@ -1,0 +1,51 @@
+"""Text to vectors in the ConvNet's space."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
+
+from reelcap.arrays import unit
+from reelcap.encoders import TEXT_TOWER
+from reelcap.errors import DeploymentFault, UsageError
+
+_MAX_TOKENS = 77  # all that CLIP reads, its two markers included
+_SURROGATE = re.compile("[\ud800-\udfff]")  # stands for a byte that was not UTF-8
+
+
+class TextEncoder:
+    def __init__(self, text_tower: Callable[[np.ndarray], np.ndarray], cache_dir: Path) -> None:
+        self._text_tower = text_tower
+        self._tokenizer = Tokenizer.from_file(str(_tokenizer_file(cache_dir)))
+        self._tokenizer.no_padding()
+        self._tokenizer.enable_truncation(_MAX_TOKENS)
+
+    def __call__(self, texts: Sequence[str]) -> np.ndarray:
+        """-> (texts, feature), unit length."""
+        by_length: dict[int, dict[int, list[int]]] = defaultdict(dict)
+        for row, text in enumerate(texts):
+            if not text.strip() or _SURROGATE.search(text):
+                raise UsageError(f"cannot embed {text[:80]!r}: give some words, in UTF-8")
+            tokens = self._tokenizer.encode(text).ids
+            by_length[len(tokens)][row] = tokens
+        vectors = np.empty((len(texts), TEXT_TOWER.width), np.float32)
+        for alike in by_length.values():
+            vectors[list(alike)] = self._text_tower(np.array(list(alike.values()), np.int64))
+        return unit(vectors)
+
+
+def _tokenizer_file(cache_dir: Path) -> Path:
+    path = cache_dir / "networks" / TEXT_TOWER.version / "tokenizer.json"
+    if not path.exists():  # so that later runs need no network
+        try:
+            hf_hub_download(TEXT_TOWER.source, path.name, local_dir=path.parent)
+        except OSError as error:
+            raise DeploymentFault(
+                f"cannot fetch the tokenizer of {TEXT_TOWER.source} from huggingface.co; "
+                "the first run needs the network"
+            ) from error
+    return path

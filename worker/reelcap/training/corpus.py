@@ -1,0 +1,68 @@
+"""A data set in the form that training reads: ids of words, shares of tags, and features."""
+
+import hashlib
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import starmap
+
+import numpy as np
+
+from reelcap.arrays import Features, SparseRows
+from reelcap.lexicon import Lexicon
+from reelcap.training.features import FrameFeatures
+from reelcap.words import MAX_SENTENCE_WORDS, pad_sentences, split_words
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """A row per video. Those with a clip come first, and the rest have text alone."""
+
+    names: list[str]
+    digests: np.ndarray  # (videos,), see `video_digest`
+    sentences: list[np.ndarray]  # per video, (captions, words) ids
+    shares: SparseRows  # (videos, tags), see `Lexicon.seen_shares`
+    tag_count: int
+    frames: list[FrameFeatures]  # per clip
+    centred: Features  # per clip
+
+    def dense_shares(self, videos: np.ndarray) -> np.ndarray:
+        """-> (videos, tags)."""
+        one = np.ones(1, np.float32)
+        return np.stack(
+            [self.shares.weighted_sum(at, one, self.tag_count) for at in videos[:, None]]
+        )
+
+
+def build_corpus(
+    captions: Mapping[str, list[str]],
+    frames: list[FrameFeatures],
+    centred: Features,
+    lexicon: Lexicon,
+) -> Corpus:
+    uncut = [sentence_ids(texts, lexicon) for texts in captions.values()]
+    if cut := sum(ids.shape[1] > MAX_SENTENCE_WORDS for ids in uncut):
+        log.warning(
+            "%d videos have no caption of at most %d words, so the LSTM learns theirs cut short",
+            cut,
+            MAX_SENTENCE_WORDS,
+        )
+    rows = [(np.flatnonzero(s), s[s > 0]) for s in map(lexicon.seen_shares, uncut)]
+    sentences = [ids[:, :MAX_SENTENCE_WORDS] for ids in uncut]
+    digests = np.array(list(starmap(video_digest, captions.items())), np.uint64)
+    shares = SparseRows.of(rows, tag_count := len(lexicon.tags))
+    return Corpus([*captions], digests, sentences, shares, tag_count, frames, centred)
+
+
+def sentence_ids(captions: list[str], lexicon: Lexicon) -> np.ndarray:
+    """A long caption must be cut, which teaches the LSTM to stop midway. Use one only at need."""
+    every = list(map(split_words, captions))
+    short = [words for words in every if len(words) <= MAX_SENTENCE_WORDS]
+    return pad_sentences(list(map(lexicon.ids, short or every)))
+
+
+def video_digest(name: str, captions: list[str]) -> int:
+    """By which fine-tuning knows a video that its base was trained on."""
+    return int.from_bytes(hashlib.sha256(repr([name, captions]).encode()).digest()[:8])
