@@ -25,7 +25,7 @@ from reelcap.words import split_words
 
 FRAMES, CLIPS_PER_SHEET = 6, 5
 FRAME_SIZE, TEXT_HEIGHT = (260, 195), 56
-THRESHOLDS = (0, 0.5, 0.6, 0.7, 0.8, 0.9)
+THRESHOLDS = (0, 0.5, 0.6, 0.7, 0.75, 0.8)
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,13 @@ class Pair:
     our_letter: str
 
 
-def pairs_of(results: Path, other: Path) -> list[Pair]:
+def pairs_of(results: Path, other: Path, least_confidence: float) -> list[Pair]:
     ours = {r.clip_id: r for r in map(CaptionEvent.model_validate_json, read_lines(results))}
     draw = random.Random(1)
     return [
         Pair(ours[name], " ".join(split_words(caption)), draw.choice("ab"))
         for name, (caption,) in read_captions(other).items()
+        if ours[name].confidence >= least_confidence
     ]
 
 
@@ -87,12 +88,13 @@ def main() -> None:
     parser.add_argument("results", type=Path, help="reelcap's JSON lines")
     parser.add_argument("other", type=Path, help="clip_id,caption of the clips to judge")
     parser.add_argument("path", type=Path, help="a folder for the sheets, or the judge's table")
+    parser.add_argument("--least-confidence", type=float, default=0, help="judge only these")
     arguments = parser.parse_args()
-    pairs = pairs_of(arguments.results, arguments.other)
+    pairs = pairs_of(arguments.results, arguments.other, arguments.least_confidence)
     if arguments.step == "sheets":
         draw_sheets(pairs, arguments.path)
     else:
-        report.save("truth", tally(pairs, arguments.path))
+        report.save(f"truth_{arguments.other.stem}", tally(pairs, arguments.path))
 
 
 if __name__ == "__main__":

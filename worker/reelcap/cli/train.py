@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise UsageError("--categories needs the channel categories in --channels")
     categories = read_categories(arguments.categories) if arguments.categories else {}
     dataset, held_back = _datasets(arguments.folder, arguments.held_back)
-    if categories and not categories.keys() & dataset.clips.keys():
+    if arguments.categories and not categories.keys() & dataset.clips.keys():
         raise UsageError(f"no clip_id in {arguments.categories} is that of a clip to train on")
     _check_before_long_work(arguments.out, arguments.overwrite)
 
