@@ -1,6 +1,8 @@
-"""Fine-tunes a bundle on one category's training clips, and scores it on that category's others.
+"""Fine-tunes on one category's training clips, and scores that category's test clips.
 
-The clock covers the whole `reelcap train`, with no features cached.
+There are two bases. The shipped one has already seen these clips. The other is trained here, on
+clips of other categories, so that they are as new to it as a user's would be. The first run starts
+with no features cached, and the clock covers the whole `reelcap train`.
 """
 
 import argparse
@@ -37,31 +39,30 @@ def reelcap(*arguments: object) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds train/, dev/ and categories.csv")
-    parser.add_argument("category")
-    parser.add_argument("--from", dest="base", type=Path, default=SHIPPED_BUNDLE)
+    parser.add_argument("--category", default="sports/actions")
+    parser.add_argument("--other-clips", type=int, default=1200, help="for the second base")
     arguments = parser.parse_args()
     categories = read_categories(arguments.data / "categories.csv")
     chosen = {name for name in categories if categories[name] == arguments.category}
-    with tempfile.TemporaryDirectory() as scratch:
-        folders = {}
-        for name in ("train", "dev"):
-            dataset = Dataset.load(arguments.data / name)
-            folders[name] = write_part(dataset, chosen & {*dataset.clips}, Path(scratch, name))
-        cache, tuned = Path(scratch, "cache"), Path(scratch, "tuned")
-        cache.mkdir()
+    train, dev = (Dataset.load(arguments.data / name) for name in ("train", "dev"))
+    others = [name for name in train.clips if name not in chosen][: arguments.other_clips]
+    figures = {"category": arguments.category, "clips": len(chosen & {*train.clips})}
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        own = write_part(train, chosen & {*train.clips}, scratch / "own")
+        test = write_part(dev, chosen, scratch / "test")
+        other = write_part(train, {*others}, scratch / "other")
+        reelcap("train", other, "--out", scratch / "base", "--epochs", 3, "--held-back", "none")
+        (cache := scratch / "cache").mkdir()
         (cache / "networks").symlink_to(RuntimeSettings().cache_dir / "networks")
-        training = ["train", folders["train"], "--from", arguments.base, "--out", tuned]
-        started = time.perf_counter()
-        held_back = reelcap(*training, "--cache-dir", cache)
-        figures = {
-            "category": arguments.category,
-            "clips": len(Dataset.load(folders["train"]).clips),
-            "seconds": round(time.perf_counter() - started),
-            "held_back": held_back.strip(),
-        }
-        for when, bundle in [("before", arguments.base), ("after", tuned)]:
-            scores = reelcap("evaluate", folders["dev"], "--json", "--model", bundle)
-            figures[when] = json.loads(scores)
+        for name, base in {"shipped": SHIPPED_BUNDLE, "other": scratch / "base"}.items():
+            tuned, started = scratch / f"{name}-tuned", time.perf_counter()
+            held_back = reelcap("train", own, "--from", base, "--out", tuned, "--cache-dir", cache)
+            seconds = round(time.perf_counter() - started)
+            figures[name] = {"seconds": seconds, "held_back": held_back.strip()}
+            for when, bundle in {"before": base, "after": tuned}.items():
+                scores = reelcap("evaluate", test, "--json", "--model", bundle)
+                figures[name][when] = json.loads(scores)
     report.save("fine_tune", figures)
 
 

@@ -30,7 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="clips to score the result on, or `none` (default: a tenth of DIR's, up to 300)",
     )
     parser.add_argument(
-        "--epochs", type=flags.positive_int, help="default: 7, and more for few captions"
+        "--epochs",
+        type=flags.positive_int,
+        help="default: 7, or 2 with --from; more if few captions",
     )
     parser.add_argument("--seed", type=flags.positive_int, default=1, help="default: 1")
 

@@ -12,6 +12,7 @@ from reelcap.bundle import Arrays
 _KEY_WIDTH = 384
 _NEIGHBOURS, _PAPER_NEIGHBOURS = 200, 10
 _NEVER_NEAR = -100.0
+_SEEN_WEIGHT_IN_FINE_TUNING = 0.4  # the base's map was fitted to many clips
 _TEMPERATURE = 0.5  # in standard deviations of a clip's cosines to all keys
 # The map is pulled towards a multiple of the identity, since CLIP already aligns the two spaces.
 _RIDGE, _CLIP_ALIGNMENT = 15.0, 0.45
@@ -47,7 +48,8 @@ def added_keys(
 
     A video that comes again loses its old row, or in training it would be its own neighbour.
     """
-    keys = _blend(imagined @ base["to_query"], centred @ base["to_query"])
+    to_query = base["to_query"]
+    keys = _blend(imagined @ to_query, centred @ to_query, _SEEN_WEIGHT_IN_FINE_TUNING)
     favour = max(0, np.log(len(base["keys"]) / len(keys))) / base["sharpness"].item()
     return {
         **base,
@@ -64,9 +66,9 @@ def feature_keys(centred: np.ndarray) -> Arrays:
     return _arrays(to_query, unit(centred @ to_query), _PAPER_NEIGHBOURS, sharpness=0)
 
 
-def _blend(imagined: np.ndarray, real: np.ndarray) -> np.ndarray:
+def _blend(imagined: np.ndarray, real: np.ndarray, seen_weight: float = 1) -> np.ndarray:
     keys = unit(imagined)
-    keys[: len(real)] += (1 - trust_in_text(len(real))) * unit(real)
+    keys[: len(real)] += seen_weight * (1 - trust_in_text(len(real))) * unit(real)
     return unit(keys)
 
 

@@ -30,7 +30,7 @@ from reelcap.words import split_words
 
 log = logging.getLogger(__name__)
 
-_USUAL_EPOCHS, _LEAST_STEPS = 7, 300
+_USUAL_EPOCHS, _FINE_TUNING_EPOCHS, _LEAST_STEPS = 7, 2, 300
 _LEARNING_RATE, _FINE_TUNING_RATE = 3e-3, 1e-3
 # The rerankers find better sentences among many long ones, and keep the best 20.
 _WIDE_SEARCH = Search(beams=48, word_bonus=0.75)
@@ -129,7 +129,8 @@ class Trainer:
         tables, variations = maker.make(captions, means)
 
         batches = CaptionBatches(corpus.sentences, plan.seed)
-        epochs = plan.epochs or max(_USUAL_EPOCHS, -(-_LEAST_STEPS // batches.per_epoch))
+        usual_epochs = _FINE_TUNING_EPOCHS if base else _USUAL_EPOCHS
+        epochs = plan.epochs or max(usual_epochs, -(-_LEAST_STEPS // batches.per_epoch))
         rate = _FINE_TUNING_RATE if base else _LEARNING_RATE
         schedule = Schedule(
             "Training the LSTM", epochs * batches.per_epoch, rate, plan.seed, checkpoint
