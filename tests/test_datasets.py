@@ -50,3 +50,8 @@ def test_held_back_clips_are_a_tenth_and_none_of_their_captions_is_trained_on():
     assert (len(kept.captions), len(kept.clips), len(held_back.clips)) == (92, 72, 8)
     assert not kept.captions.keys() & held_back.captions.keys()
     assert Dataset(captions, dict(reversed(clips.items()))).split()[1] == held_back
+
+
+def test_two_sets_share_a_video_only_if_a_caption_matches_beside_its_id():
+    other = Dataset({"1": ["a dog"], "2": ["a cat"]}, {"1": Path(), "2": Path()})
+    assert Dataset({"1": ["a dog", "a pet"], "2": ["a car"]}, {}).in_common(other) == {"1"}

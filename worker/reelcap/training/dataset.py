@@ -47,6 +47,12 @@ class Dataset:
         held_back = set(by_chance[:count])
         return self.only(self.captions.keys() - held_back), self.only(held_back)
 
+    def in_common(self, other: "Dataset") -> set[str]:
+        """Two sets may both number their clips from 1, so a caption must match too."""
+        return {
+            name for name in other.clips if {*other.captions[name]} & {*self.captions.get(name, [])}
+        }
+
     def only(self, clip_ids: Set[str]) -> "Dataset":
         return Dataset(
             {name: texts for name, texts in self.captions.items() if name in clip_ids},

@@ -68,8 +68,8 @@ class Trainer:
 
     def train(self, dataset: Dataset, kept_out: Dataset | None, out: Path) -> Manifest:
         plan = self._plan
-        if kept_out and (shared := dataset.captions.keys() & kept_out.clips.keys()):
-            log.warning("%d clip_ids are held back, so they are not trained on", len(shared))
+        if kept_out and (shared := dataset.in_common(kept_out)):
+            log.warning("%d videos are among those held back, so are not trained on", len(shared))
             dataset = dataset.only(dataset.captions.keys() - shared)
         seen = self._watch(dataset)
         if seen is None or len(seen.names) < 2:
