@@ -82,6 +82,12 @@ def test_a_sure_outside_tag_wins_in_any_form_whatever_the_scale_of_the_rerankers
     assert by_outside_tags(candidates, {"dogs": 0.1}, bundle.lexicon)[0][1] == candidates[0]
 
 
+def test_an_outside_tag_as_it_is_spelt_beats_another_form_of_it(bundle):
+    said = {"a dog runs": 900, "a dog is running": -900}
+    candidates = [Candidate(sentence=s, score=score, confidence=0) for s, score in said.items()]
+    assert by_outside_tags(candidates, {"running": 1}, bundle.lexicon)[0][1] == candidates[1]
+
+
 def test_one_tag_in_several_forms_is_given_once_as_the_user_spelt_it(bundle):
     tags = joined(bundle.lexicon, {"dog": 0.5, "bed": 0.6}, {"Dogs": 0.5})
     assert [(tag.tag, tag.score) for tag in tags] == [("Dogs", 0.75), ("bed", 0.6)]

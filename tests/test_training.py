@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 from contextlib import closing
@@ -80,14 +81,16 @@ def in_triton(triton, model_store):
 def test_a_bundle_trained_on_users_clips_says_their_words_of_new_ones(tmp_path):
     write_dataset(tmp_path, range(15), ("broken", "a blank screen"), ("text-only", "a dog runs"))
     (tmp_path / "clips" / "broken.mp4").write_text("broken")
-    training = ["train", tmp_path, "--out", model := tmp_path / "bundle"]
+    training = ["train", tmp_path, "--out", model := tmp_path / "bundle", "--epochs", 20]
 
     done = reelcap(*training)
     assert done.returncode == 1
     assert "left out" in done.stderr
     assert captions(embedded(model=model)) == TAUGHT
 
-    scores = json.loads(reelcap("evaluate", tmp_path, "--json", "--model", model).stdout)
+    without_meteor = os.environ | {"PATH": ""}  # which is slow to start, and has its own test
+    done = reelcap("evaluate", tmp_path, "--json", "--model", model, env=without_meteor)
+    scores = json.loads(done.stdout)
     assert (scores["clips"], scores["failed"], scores["ROUGE-L"]) == (16, 1, 100 * 15 / 16)
     assert "--overwrite" in reelcap(*training).stderr
     with pytest.raises(UsageError, match="--second-feature"):
@@ -118,7 +121,12 @@ def test_the_papers_method_trains_and_runs_alike_in_process_and_in_triton(tmp_pa
     rows = [f"still-{seed},{['moggy', 'espresso', 'dusk'][seed % 3]}" for seed in range(33)]
     (categories := tmp_path / "categories.csv").write_text("\n".join(["clip_id,category", *rows]))
     model = tmp_path / "paper"
-    assert train(tmp_path, "--as-published", "--categories", categories, "--out", model) == 0
+    assert (
+        train(
+            tmp_path, "--as-published", "--categories", categories, "--out", model, "--epochs", 10
+        )
+        == 0
+    )
     assert Bundle.load(model).manifest.method.channels == PAPER_CHANNELS
 
     settings = {"model": model, "rerankers": "second-similarity,likelihood", "labels": "kitten"}

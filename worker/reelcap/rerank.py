@@ -103,15 +103,19 @@ def weighted_sum(scores: Scores, weights: Mapping[Scorer, float]) -> np.ndarray:
 def by_outside_tags(
     candidates: list[Candidate], tags: Mapping[str, float], lexicon: Lexicon
 ) -> list[tuple[float, Candidate]]:
-    """Adds TagMatch, weighted so that one sure tag outweighs all other scorers. Best first."""
+    """Adds TagMatch, in which another form of a tag counts half. Best first.
+
+    Half of one sure tag outweighs all the other scorers.
+    """
     if not (tags and candidates):
         return [(candidate.score, candidate) for candidate in candidates]
-    weight = 1 + 2 * (candidates[0].score - candidates[-1].score)
-    phrases = [(f" {lexicon.in_base_forms(tag)} ", score) for tag, score in tags.items()]
+    half = 1 + candidates[0].score - candidates[-1].score
+    base_forms = {tag: lexicon.in_base_forms(tag) for tag in tags}
 
     def total(candidate: Candidate) -> float:
-        words = f" {lexicon.in_base_forms(candidate.sentence)} "
-        return candidate.score + weight * sum(score for tag, score in phrases if tag in words)
+        said, in_base = f" {candidate.sentence} ", f" {lexicon.in_base_forms(candidate.sentence)} "
+        halves = {tag: (f" {tag} " in said) + (f" {base_forms[tag]} " in in_base) for tag in tags}
+        return candidate.score + half * sum(tags[tag] * halves[tag] for tag in tags)
 
     return sorted(((total(each), each) for each in candidates), key=lambda pair: -pair[0])
 

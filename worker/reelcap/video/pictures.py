@@ -1,6 +1,6 @@
 """A decoded frame as the ConvNet sees it: upright, without black bars, square and small.
 
-Training uses this code too. A change to its output needs a new FEATURE_VERSION.
+Training uses this code too. A change to its output needs new versions in encoders.py.
 """
 
 from functools import cache
