@@ -103,6 +103,7 @@ def test_a_topic_that_may_not_be_made_is_named(deployment, login):
     assert "create wanted" in done.stderr
 
 
+@pytest.mark.timeout(180)
 def test_a_rotated_token_is_picked_up(deployment, login, tmp_path):
     def rotate(seconds):
         parts = [
@@ -116,16 +117,15 @@ def test_a_rotated_token_is_picked_up(deployment, login, tmp_path):
         (tmp_path / "next").rename(tmp_path / "token")
         return time.time() + seconds
 
-    def round_trip():
-        deployment.send({"clip_id": "a", "uri": "scripted"})
-        deployment.wait_for(len(deployment.records) + 1)
-
-    expiry = rotate(10)
+    expiry = rotate(6)
     deployment.start_rigged("scripted", **login("OAUTHBEARER", token_file=tmp_path / "token"))
-    round_trip()
+    deployment.send({"clip_id": "a", "uri": "scripted"})
+    while not deployment.read(500):  # however long the worker takes to start
+        expiry = rotate(6)
     rotate(600)
     time.sleep(max(0, expiry + 1 - time.time()))
-    round_trip()
+    deployment.send({"clip_id": "b", "uri": "scripted"})
+    deployment.wait_for(2)
     assert len(deployment.captions()) == 2
 
 
