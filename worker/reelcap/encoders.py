@@ -8,16 +8,28 @@ MAX_CHUNK_FRAMES = 8  # sent to the ConvNet in one call
 
 @dataclass(frozen=True)
 class Encoder:
-    name: str  # of its model in Triton
+    name: str
     source: str  # on Hugging Face
     version: str  # names the weights and how input is prepared for them
     width: int
+    reads_tokens: bool = False  # of one length, (texts, length); else frames
 
 
 CONVNET = Encoder("frame_encoder", "timm/resnet50_clip.openai", "clip-rn50-192-1", 1024)
 # Its vectors share the ConvNet's space.
-TEXT_TOWER = Encoder("text_encoder", CONVNET.source, "clip-rn50-text-1", CONVNET.width)
+TEXT_TOWER = Encoder(
+    "text_encoder", CONVNET.source, "clip-rn50-text-1", CONVNET.width, reads_tokens=True
+)
 # Runs only for a bundle or reranker that uses the second feature.
 SECOND_NETWORK = Encoder(
     "second_encoder", "timm/vit_base_patch32_clip_224.openai", "clip-vit-b32-192-1", 512
 )
+# Reads transcripts, for the genre model.
+SENTENCE_NETWORK = Encoder(
+    "sentence_encoder",
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "minilm-l6-1",
+    384,
+    reads_tokens=True,
+)
+ENCODERS = {e.name: e for e in (CONVNET, TEXT_TOWER, SECOND_NETWORK, SENTENCE_NETWORK)}

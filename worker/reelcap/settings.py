@@ -25,6 +25,7 @@ from reelcap.method import Scorer
 
 PACKAGE = Path(__file__).parent
 SHIPPED_BUNDLE = PACKAGE / "weights"
+SHIPPED_GENRE_BUNDLE = PACKAGE / "genre_weights"
 
 
 def _split_commas(value: Any) -> Any:
@@ -86,6 +87,15 @@ class ModelSettings(Settings):
     model: DirectoryPath = Field(
         default_factory=lambda: SHIPPED_BUNDLE,
         description="A bundle made by `reelcap train` (default: the shipped one)",
+    )
+
+
+class GenreSettings(Settings):
+    """The genre model"""
+
+    genre_model: Path = Field(
+        default_factory=lambda: SHIPPED_GENRE_BUNDLE,
+        description="A bundle made by `reelcap genres train` (default: the shipped one)",
     )
 
 

@@ -66,11 +66,12 @@ class Pretrained:
         self.precision = "bf16" if settings.precision == "auto" and has_bf16 else "f32"
         xml_path = _exported(settings.cache_dir, f"{encoder.name}-{encoder.version}", encoder.name)
         self._network = Network(xml_path, self.precision)
+        self._rows_per_call = _TEXTS_PER_CALL if encoder.reads_tokens else 1
         self._threads = ThreadPoolExecutor(usable_cores(), f"reelcap-{encoder.name}")
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         """Frames go one by one across the cores, so that no feature depends on its batch."""
-        size = _TEXTS_PER_CALL if rows.ndim == 2 else 1
+        size = self._rows_per_call
         outputs = self._threads.map(self._network, np.split(rows, range(size, len(rows), size)))
         return np.concatenate([features for (features,) in outputs])
 

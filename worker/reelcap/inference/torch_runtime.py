@@ -7,8 +7,8 @@ from reelcap.bundle import Bundle
 from reelcap.encoders import Encoder
 from reelcap.errors import DeploymentFault
 from reelcap.inference.beam_search import Step
-from reelcap.models import clip
 from reelcap.models.lstm import BeamStep, SentenceModel
+from reelcap.models.pretrained import load_encoder
 from reelcap.settings import RuntimeSettings
 
 
@@ -23,7 +23,7 @@ class Pretrained:
     def __init__(self, encoder: Encoder, device: str, settings: RuntimeSettings) -> None:
         self._device = checked_device(device)
         self.precision = "f16" if settings.precision == "auto" else "f32"
-        self._module = clip.load_encoder(encoder).to(self._device)
+        self._module = load_encoder(encoder).to(self._device)
 
     @torch.inference_mode()
     def __call__(self, rows: np.ndarray) -> np.ndarray:

@@ -25,12 +25,6 @@ def load_clip(encoder: Encoder = CONVNET, **options: Any) -> Any:
     return model.eval().requires_grad_(False)
 
 
-def load_encoder(encoder: Encoder) -> nn.Module:
-    modules = {CONVNET: ConvNet, SECOND_NETWORK: SecondNetwork, TEXT_TOWER: TextTower}
-    module: nn.Module = modules[encoder]()
-    return module.eval()
-
-
 class _Pixels(nn.Module):
     def __init__(self) -> None:
         super().__init__()

@@ -7,18 +7,15 @@ import torch
 from torch.export import Dim, ExportedProgram
 
 from reelcap.bundle import LSTM_UNITS, Bundle
-from reelcap.encoders import CONVNET, FRAME_SIDE, SECOND_NETWORK, TEXT_TOWER, Encoder
+from reelcap.encoders import ENCODERS, FRAME_SIDE, Encoder
 from reelcap.errors import ReelcapError
+from reelcap.models.pretrained import load_encoder
 from reelcap.models.quiet_openvino import openvino
 from reelcap.processes import exit_with_parent
 
-_ENCODERS = {encoder.name: encoder for encoder in (CONVNET, SECOND_NETWORK, TEXT_TOWER)}
-
 
 def pretrained(encoder: Encoder) -> ExportedProgram:
-    from reelcap.models.clip import load_encoder  # open_clip takes seconds to import
-
-    if encoder == TEXT_TOWER:
+    if encoder.reads_tokens:
         tokens, any_shape = torch.ones(2, 3, dtype=torch.int64), {0: Dim.AUTO, 1: Dim.AUTO}
         return torch.export.export(load_encoder(encoder), (tokens,), dynamic_shapes=(any_shape,))
     frame = torch.zeros(1, FRAME_SIDE, FRAME_SIDE, 3, dtype=torch.uint8)
@@ -39,7 +36,7 @@ def beam_step(bundle: Bundle) -> ExportedProgram:
 
 def main(xml_path: str, encoder_or_bundle: str) -> None:
     exit_with_parent()
-    if encoder := _ENCODERS.get(encoder_or_bundle):
+    if encoder := ENCODERS.get(encoder_or_bundle):
         program = pretrained(encoder)
     else:
         program = beam_step(Bundle.load(Path(encoder_or_bundle)))

@@ -1,0 +1,1 @@
+"""Genres from what is said in a video."""
