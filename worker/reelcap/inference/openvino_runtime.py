@@ -1,28 +1,21 @@
 """Networks on the CPU, exported once and run by OpenVINO."""
 
-import logging
-import shutil
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from queue import SimpleQueue
 
 import numpy as np
-from filelock import FileLock
 
 from reelcap.bundle import Bundle
 from reelcap.encoders import Encoder
-from reelcap.errors import DeploymentFault
-from reelcap.models.quiet_openvino import openvino
-from reelcap.processes import start_child, usable_cores
+from reelcap.inference.prepared import prepared
+from reelcap.models.quiet_openvino import XML_FILE, openvino
+from reelcap.processes import usable_cores
 from reelcap.settings import RuntimeSettings
-
-log = logging.getLogger(__name__)
 
 _EXPORT_FORMAT = 1  # raise it when a network's inputs, outputs or arithmetic change
 _TEXTS_PER_CALL = 32
-_XML_FILE = "network.xml"
 # The bindings set up statics on first use; two threads doing so at once deadlock on the GIL.
 _FIRST_CALL = threading.Lock()
 
@@ -83,35 +76,5 @@ def load_beam_step(bundle: Bundle, settings: RuntimeSettings) -> Network:
 
 
 def _exported(cache_dir: Path, name: str, encoder_or_bundle: str) -> Path:
-    """The folder appears whole or not at all, however many processes want it at once."""
-    folder = cache_dir / "networks" / f"{name}-{_EXPORT_FORMAT}"
-    if not folder.exists():
-        try:
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(f"{folder}.lock"):
-                if not folder.exists():
-                    _export(folder, encoder_or_bundle)
-        except OSError as error:
-            raise DeploymentFault(f"cannot write to REELCAP_CACHE_DIR: {error}") from None
-    return folder / _XML_FILE
-
-
-def _export(folder: Path, encoder_or_bundle: str) -> None:
-    name = folder.name.partition("-")[0]
-    download = "; this may download 400 to 600 MB" if name == encoder_or_bundle else ""
-    log.info("preparing %s for this machine, once%s", name, download)
-    unfinished = Path(f"{folder}.unfinished")
-    shutil.rmtree(unfinished, ignore_errors=True)
-    unfinished.mkdir()
-    with start_child(
-        "reelcap.models.export",
-        [str(unfinished / _XML_FILE), encoder_or_bundle],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-    ) as child:
-        assert child.stdout
-        output = child.stdout.read().decode(errors="replace")
-        if child.wait():
-            last_line = output.strip().rpartition("\n")[2] or f"exit status {child.returncode}"
-            raise DeploymentFault(f"cannot prepare {folder.name}: {last_line}")
-    unfinished.rename(folder)
+    module = "reelcap.models.export"
+    return prepared(cache_dir, f"{name}-{_EXPORT_FORMAT}", module, encoder_or_bundle) / XML_FILE

@@ -10,7 +10,7 @@ from reelcap.bundle import LSTM_UNITS, Bundle
 from reelcap.encoders import ENCODERS, FRAME_SIDE, Encoder
 from reelcap.errors import ReelcapError
 from reelcap.models.pretrained import load_encoder
-from reelcap.models.quiet_openvino import openvino
+from reelcap.models.quiet_openvino import XML_FILE, openvino
 from reelcap.processes import exit_with_parent
 
 
@@ -34,13 +34,14 @@ def beam_step(bundle: Bundle) -> ExportedProgram:
     )
 
 
-def main(xml_path: str, encoder_or_bundle: str) -> None:
+def main(folder: str, encoder_or_bundle: str) -> None:
     exit_with_parent()
     if encoder := ENCODERS.get(encoder_or_bundle):
         program = pretrained(encoder)
     else:
         program = beam_step(Bundle.load(Path(encoder_or_bundle)))
-    openvino.save_model(openvino.convert_model(program), xml_path, compress_to_fp16=False)
+    network = openvino.convert_model(program)
+    openvino.save_model(network, Path(folder, XML_FILE), compress_to_fp16=False)
 
 
 if __name__ == "__main__":

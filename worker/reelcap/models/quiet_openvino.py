@@ -7,4 +7,6 @@ sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 
 import openvino  # noqa: E402
 
-__all__ = ["openvino"]
+__all__ = ["XML_FILE", "openvino"]
+
+XML_FILE = "network.xml"  # in the folder of an exported network

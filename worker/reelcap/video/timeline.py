@@ -11,6 +11,7 @@ from av.format import Flags
 from av.stream import Disposition
 
 from reelcap.errors import BadClip, ErrorCode
+from reelcap.video.containers import open_container
 
 MAX_PIXELS = 8192 * 8192
 _ASSUMED_FPS = 25  # FFmpeg's own guess for a stream without timing
@@ -24,16 +25,7 @@ class Timeline:
     """One pass through a file's main video stream."""
 
     def __init__(self, file: BinaryIO, on_packet: Callable[[float], None]) -> None:
-        file.seek(0)
-        try:
-            # With no protocol allowed, a playlist cannot make FFmpeg open another file or host.
-            options = {"protocol_whitelist": "none"}
-            self._container = av.open(
-                file, "r", container_options=options, metadata_errors="replace"
-            )
-        except (av.FFmpegError, OSError) as error:
-            message = f"not a video, or cut off before its index: {error.strerror}"
-            raise BadClip(ErrorCode.NOT_A_VIDEO, message) from None
+        self._container = open_container(file)
         self._on_packet = on_packet
         self._stream = stream = _main_stream(self._container)
         self._tick_seconds = float(stream.time_base or 0)
