@@ -1,0 +1,115 @@
+"""A clip's sound, in the windows that Whisper reads. Runs in a decoder."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import BinaryIO
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.format import Flags
+from av.stream import Disposition
+
+from reelcap.video.containers import open_container
+
+_RATE = 16_000
+_WINDOW_SAMPLES = 30 * _RATE
+_CUT_WITHIN_SAMPLES = 5 * _RATE  # of a full window's end; a shorter window costs nearly as much
+_PAUSE_SAMPLES = _RATE // 5
+_SEEK_EARLY_SECONDS = 1  # a decoder needs a run-up, and sound may be stored ahead of its picture
+_CLOCK_JUMP_SECONDS = 10  # in a broadcast stream, a larger step is a new clock and not a pause
+
+
+def sound_windows(
+    file: BinaryIO,
+    start_seconds: float,
+    end_seconds: float | None,
+    on_packet: Callable[[float], None],
+) -> Iterator[np.ndarray]:
+    """Each is (samples,) int16, mono at 16 kHz, and at most 30 s long. None if there is no sound.
+
+    `on_packet` is told the position in seconds, as a sign of life.
+    """
+    with open_container(file) as container:
+        if streams := [stream for stream in container.streams.audio if stream.codec_context]:
+            stream = max(streams, key=lambda s: bool(s.disposition & Disposition.default))
+            frames = _timed_frames(container, stream, start_seconds, on_packet)
+            yield from _windows(_samples(frames, start_seconds, end_seconds))
+
+
+def _timed_frames(
+    container: InputContainer,
+    stream: av.AudioStream,
+    start_seconds: float,
+    on_packet: Callable[[float], None],
+) -> Iterator[tuple[float, av.AudioFrame]]:
+    """From `start_seconds` or earlier, on the same clock as the picture."""
+    may_jump = Flags.ts_discont in Flags(container.format.flags)
+    origin = (container.start_time or 0) / av.time_base
+    if start_seconds > _SEEK_EARLY_SECONDS and not may_jump:
+        with suppress(av.FFmpegError, OSError, OverflowError):
+            container.seek(int((origin + start_seconds - _SEEK_EARLY_SECONDS) * av.time_base))
+    seconds = 0.0
+    for packet in _packets(container, stream):
+        on_packet(seconds)
+        for frame in _decoded(stream, packet):
+            if frame.time is not None:
+                step = frame.time - origin - seconds
+                if may_jump and seconds and not -1 < step < _CLOCK_JUMP_SECONDS:
+                    origin += step
+                seconds = frame.time - origin
+            yield seconds, frame
+            seconds += frame.samples / frame.sample_rate
+
+
+def _packets(
+    container: InputContainer, stream: av.AudioStream
+) -> Iterator["av.Packet[av.AudioStream]"]:
+    try:
+        yield from container.demux(stream)
+    except MemoryError:
+        raise
+    except (av.FFmpegError, OSError, IndexError):  # it breaks off, or grows a new stream
+        return
+
+
+def _decoded(stream: av.AudioStream, packet: "av.Packet[av.AudioStream]") -> list[av.AudioFrame]:
+    try:
+        return stream.decode(packet)
+    except MemoryError:
+        raise
+    except av.FFmpegError:
+        return []
+
+
+def _samples(
+    frames: Iterable[tuple[float, av.AudioFrame]], start_seconds: float, end_seconds: float | None
+) -> Iterator[np.ndarray]:
+    form = None
+    for seconds, frame in frames:
+        if end_seconds is not None and seconds >= end_seconds:
+            return
+        if form != (form := (frame.format.name, frame.layout.name, frame.sample_rate)):
+            resampler = av.AudioResampler("s16", "mono", _RATE)  # it takes only one form
+        for mono in resampler.resample(frame):
+            times = seconds + np.arange(mono.samples) / _RATE
+            yield mono.to_ndarray()[0, (start_seconds <= times) & (times < (end_seconds or np.inf))]
+
+
+def _windows(pieces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    held = bytearray()
+    for piece in pieces:
+        held += piece.tobytes()
+        while len(held) > _WINDOW_SAMPLES * piece.itemsize:
+            window = _up_to_pause(np.frombuffer(held, np.int16, _WINDOW_SAMPLES).copy())
+            del held[: window.nbytes]
+            yield window
+    if held:
+        yield np.frombuffer(held, np.int16)
+
+
+def _up_to_pause(window: np.ndarray) -> np.ndarray:
+    """A word cut in two is lost to both windows."""
+    loudness = window[-_CUT_WITHIN_SAMPLES:].reshape(-1, _PAUSE_SAMPLES).std(axis=1)
+    from_end = int(loudness[::-1].argmin())
+    return window[: -from_end * _PAUSE_SAMPLES - _PAUSE_SAMPLES // 2]
