@@ -9,6 +9,7 @@ from reelcap.errors import UsageError
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 20  # that may stand above the header
+_MAX_CELL_CHARACTERS = 2**31 - 1  # csv's own limit is less than a long transcript
 
 
 def read_text(path: Path) -> str:
@@ -33,6 +34,7 @@ def read_table(path: Path, required: Collection[str]) -> Iterator[tuple[int, dic
     header_line, delimiter, header = found
     if repeated := [name for name in required if header.count(name) > 1]:
         raise UsageError(f"{path}, line {header_line}: two columns are named {repeated[0]}")
+    csv.field_size_limit(_MAX_CELL_CHARACTERS)
     # Strict, so that a quote left open is an error and does not swallow the rows after it.
     reader = csv.reader(
         lines[header_line:], delimiter=delimiter, skipinitialspace=True, strict=True

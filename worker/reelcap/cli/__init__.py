@@ -20,6 +20,7 @@ COMMANDS = {
     "replay": "send dead letters round again",
     "train": "make a model bundle from captioned clips",
     "evaluate": "score a model on captioned clips",
+    "genres": "tag transcripts with genres; train and score such models",
 }
 
 

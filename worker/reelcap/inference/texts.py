@@ -1,4 +1,4 @@
-"""Text to vectors in the ConvNet's space."""
+"""Texts to vectors, by a network that reads tokens."""
 
 import re
 from collections import defaultdict
@@ -10,19 +10,25 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 from reelcap.arrays import unit
-from reelcap.encoders import TEXT_TOWER
+from reelcap.encoders import TEXT_TOWER, Encoder
 from reelcap.errors import DeploymentFault, UsageError
 
-_MAX_TOKENS = 77  # all that CLIP reads, its two markers included
+_CLIP_TOKENS = 77  # all that CLIP reads, its two markers included
 _SURROGATE = re.compile("[\ud800-\udfff]")  # stands for a byte that was not UTF-8
 
 
 class TextEncoder:
-    def __init__(self, text_tower: Callable[[np.ndarray], np.ndarray], cache_dir: Path) -> None:
-        self._text_tower = text_tower
-        self._tokenizer = Tokenizer.from_file(str(_tokenizer_file(cache_dir)))
+    def __init__(
+        self,
+        network: Callable[[np.ndarray], np.ndarray],
+        cache_dir: Path,
+        encoder: Encoder = TEXT_TOWER,
+        max_tokens: int = _CLIP_TOKENS,
+    ) -> None:
+        self._network, self._width = network, encoder.width
+        self._tokenizer = Tokenizer.from_file(str(_tokenizer_file(encoder, cache_dir)))
         self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(_MAX_TOKENS)
+        self._tokenizer.enable_truncation(max_tokens)
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         """-> (texts, feature), unit length."""
@@ -32,20 +38,20 @@ class TextEncoder:
                 raise UsageError(f"cannot embed {text[:80]!r}: give some words, in UTF-8")
             tokens = self._tokenizer.encode(text).ids
             by_length[len(tokens)][row] = tokens
-        vectors = np.empty((len(texts), TEXT_TOWER.width), np.float32)
+        vectors = np.empty((len(texts), self._width), np.float32)
         for alike in by_length.values():
-            vectors[list(alike)] = self._text_tower(np.array(list(alike.values()), np.int64))
+            vectors[list(alike)] = self._network(np.array(list(alike.values()), np.int64))
         return unit(vectors)
 
 
-def _tokenizer_file(cache_dir: Path) -> Path:
-    path = cache_dir / "networks" / TEXT_TOWER.version / "tokenizer.json"
+def _tokenizer_file(encoder: Encoder, cache_dir: Path) -> Path:
+    path = cache_dir / "networks" / encoder.version / "tokenizer.json"
     if not path.exists():  # so that later runs need no network
         try:
-            hf_hub_download(TEXT_TOWER.source, path.name, local_dir=path.parent)
+            hf_hub_download(encoder.source, path.name, local_dir=path.parent)
         except OSError as error:
             raise DeploymentFault(
-                f"cannot fetch the tokenizer of {TEXT_TOWER.source} from huggingface.co; "
+                f"cannot fetch the tokenizer of {encoder.source} from huggingface.co; "
                 "the first run needs the network"
             ) from error
     return path

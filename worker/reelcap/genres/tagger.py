@@ -1,0 +1,65 @@
+"""Transcripts to genres, by any trained bundle. Needs numpy alone."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from reelcap.genres.bundle import GenreBundle, needs_embeddings
+from reelcap.genres.crf import Windows, slots_of
+from reelcap.genres.dbn import log_joint
+from reelcap.genres.fused import Embed, fused_rows
+from reelcap.genres.terms import Row, TfIdf, ngrams_of, words_of
+from reelcap.messages import Genre
+from reelcap.transcripts import Transcript
+from reelcap.words import Vocabulary
+
+
+class GenreTagger:
+    """Safe to call from many threads, if `embed` is. It is called only if `needs_embeddings`."""
+
+    def __init__(self, folder: Path, embed: Embed) -> None:
+        bundle = GenreBundle.load(folder)
+        self.genres, self.version = bundle.genres, bundle.version
+        self.needs_embeddings = needs_embeddings(bundle.method)
+        self._logits = _scorer(bundle, embed)
+
+    def tag(self, transcripts: Sequence[Transcript]) -> list[list[Genre]]:
+        """Every genre with its chance, best first; none for a transcript without words."""
+        spoken = {place: each for place, each in enumerate(transcripts) if words_of(each.text)}
+        logits = self._logits(list(spoken.values())) if spoken else []
+        ranked = dict(zip(spoken, map(self._ranked, logits), strict=True))
+        return [ranked.get(place, []) for place in range(len(transcripts))]
+
+    def _ranked(self, logits: np.ndarray) -> list[Genre]:
+        odds = np.exp(logits - logits.max())
+        chances = odds / odds.sum()
+        best_first = np.argsort(-logits, kind="stable")
+        return [Genre(genre=self.genres[index], score=chances[index]) for index in best_first]
+
+
+def _scorer(
+    bundle: GenreBundle, embed: Embed
+) -> Callable[[Sequence[Transcript]], list[np.ndarray]]:
+    """Gives each transcript's (genres,) logits."""
+    terms, arrays = bundle.terms, bundle.arrays
+
+    def linear(row: Row) -> np.ndarray:
+        logits: np.ndarray = row.values @ arrays["weights"][row.columns] + arrays["bias"]
+        return logits
+
+    match bundle.method:
+        case "fused":
+            rows = partial(fused_rows, TfIdf(terms, arrays["idf"]), embed)
+            return lambda batch: [linear(row) for row in rows(batch)]
+        case "svm":
+            tf_idf = TfIdf(terms, arrays["idf"])
+            return lambda batch: [linear(tf_idf.row(ngrams_of(each.text))) for each in batch]
+        case "dbn":
+            joint = partial(log_joint, Vocabulary(terms), arrays)
+            return lambda batch: [joint(words_of(each.text)) for each in batch]
+        case "crf" | "crf-confusion":
+            windows = Windows(terms)
+            slots = partial(slots_of, use_confusions=bundle.method == "crf-confusion")
+            return lambda batch: [linear(windows.row(slots(each))) for each in batch]
