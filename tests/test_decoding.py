@@ -14,6 +14,7 @@ from reelcap.video.choice import informative_frames
 from reelcap.video.chunks import Sampling
 from reelcap.video.decoders import DecoderPool
 from reelcap.video.sampling import Sample, Sampler
+from reelcap.video.skipping import Skipper
 from reelcap.video.timeline import Timeline
 from scripts.deployment import until
 from scripts.fixtures import mosaic, write_clip
@@ -42,7 +43,7 @@ def test_a_window_samples_from_its_own_start(pool, ffmpeg, name):
 def test_a_late_window_is_not_decoded_from_the_start(ffmpeg, name, monkeypatch):
     decoded, frames = [], Timeline.frames
     monkeypatch.setattr(
-        Timeline, "frames", lambda self: (decoded.append(1) or f for f in frames(self))
+        Timeline, "frames", lambda *given: (decoded.append(1) or f for f in frames(*given))
     )
     clip, packets = ffmpeg("-vf loop=19:75,scale=96:64,setpts=N/25/TB -g 25", name), []
     with open(clip, "rb") as file:
@@ -51,6 +52,36 @@ def test_a_late_window_is_not_decoded_from_the_start(ffmpeg, name, monkeypatch):
             [50, 50.4, 50.8]
         )
     assert len(decoded) < 100  # of 1500
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("pyramid.mp4", "-x264-params bframes=7:b-adapt=0:open-gop=1:keyint=24"),
+        ("uneven.mkv", "-vf select=gt(sin(n)\\,-0.7) -vsync vfr -x264-params b-adapt=0"),
+        ("hevc.mp4", "-c:v libx265 -x265-params log-level=none:b-adapt=0"),
+        ("threaded.mp4", "-vf scale=1280:720 -preset veryfast -x264-params b-adapt=0:no-deblock=1"),
+    ],
+)
+def test_skipping_frames_changes_no_sample(ffmpeg, monkeypatch, name, options):
+    clip, decoded, decode_packet = ffmpeg(options, name), [], Timeline._decode
+
+    def counted(*given):
+        decoded.extend(frames := decode_packet(*given))
+        return frames
+
+    def sampled(start_seconds):
+        decoded.clear()
+        with open(clip, "rb") as file:
+            sampler = Sampler(file, Sampling(start_seconds), 3600, id)
+            samples = [(each.time_seconds, each.picture.tobytes()) for each in sampler.samples()]
+        return samples, sampler.facts()
+
+    monkeypatch.setattr(Timeline, "_decode", counted)
+    with_skipping, frames_with_skipping = [sampled(1.1), sampled(0)], len(decoded)
+    monkeypatch.setattr(Skipper, "suits", lambda codec: False)
+    assert with_skipping == [sampled(1.1), sampled(0)]
+    assert frames_with_skipping < 0.7 * len(decoded)
 
 
 def test_a_window_finds_its_place_after_the_clock_starts_again(pool, ffmpeg, tmp_path):

@@ -13,6 +13,7 @@ from reelcap.encoders import FRAME_SIDE
 
 _HDR_CURVES = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
 _BLACK_LEVEL = 24  # of 255; compression leaves bars a little above zero
+_STRAY_SHARE = 0.02  # of a row of a bar may be lit
 _THINNEST_BAR = FRAME_SIDE // 40
 _WIDEST_BAR = FRAME_SIDE * 3 // 8  # a phone video inside a cinema frame
 _BAR_MISMATCH = FRAME_SIDE // 32
@@ -88,8 +89,10 @@ def _scale(scaler: VideoReformatter, frame: VideoFrame, width: int, height: int)
 
 def _bar_width(lit: np.ndarray) -> int:
     """Rows of black bar at each end. Bars match, and end in a straight edge; shadows do not."""
+    if np.count_nonzero(lit[0]) > _STRAY_SHARE * lit.shape[1]:  # as in most frames
+        return 0
     lit_share = np.count_nonzero(lit, axis=1) / lit.shape[1]
-    content = np.flatnonzero(lit_share > 0.02)
+    content = np.flatnonzero(lit_share > _STRAY_SHARE)
     if not len(content):
         return 0
     first, last = int(content[0]), int(content[-1])

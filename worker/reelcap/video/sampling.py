@@ -7,13 +7,12 @@ from functools import partial
 from itertools import chain
 from typing import BinaryIO
 
-import av
 import numpy as np
 
 from reelcap.errors import BadClip, ErrorCode
 from reelcap.video.chunks import Sampling, VideoFacts
 from reelcap.video.pictures import PictureMaker, orientation
-from reelcap.video.timeline import Timeline
+from reelcap.video.timeline import TimedFrame, Timeline
 
 _USUAL_STRIDE = 10
 _TIME_SLACK_SECONDS = 1e-4  # timestamps are rounded
@@ -35,8 +34,11 @@ class Sampler:
     ) -> None:
         self._open = partial(Timeline, file, on_packet)
         self._start, self._end = sampling.start_seconds, sampling.end_seconds or math.inf
-        self._stride, self._max_seconds = sampling.frame_stride, max_seconds
+        self._max_seconds = max_seconds
         self._timeline = self._open()
+        usual_stride = min(_USUAL_STRIDE, max(1, math.floor(self._timeline.fps)))
+        self._stride = sampling.frame_stride or usual_stride
+        self._frames = 0  # of the window, so far
         self._samples, self._size, self._has_read_all = 0, (0, 0), False
 
     def close(self) -> None:
@@ -53,19 +55,21 @@ class Sampler:
     def samples(self) -> Iterator[Sample]:
         if self._timeline.claimed_seconds and self.lasts(self._max_seconds + 1):
             raise self._too_long()
-        stride = self._stride or min(_USUAL_STRIDE, max(1, math.floor(self._timeline.fps)))
         maker = PictureMaker()
-        for index, (time_seconds, frame) in enumerate(self._frames_in_window()):
+        for time_seconds, frame in self._frames_in_window():
             if time_seconds > self._start + self._max_seconds:
                 raise self._too_long()
-            if index == 0:
+            self._frames += 1
+            # Should a sample have been skipped after all, the next frame stands in.
+            if frame is None or self._frames <= self._samples * self._stride:
+                continue
+            if not self._samples:
                 width = round(frame.width * self._timeline.pixel_aspect)
                 self._size = (
                     (frame.height, width) if orientation(frame)[0] else (width, frame.height)
                 )
-            if index % stride == 0:
-                self._samples += 1
-                yield Sample(time_seconds, maker.picture(frame))
+            self._samples += 1
+            yield Sample(time_seconds, maker.picture(frame))
 
     def facts(self) -> VideoFacts:
         """Call once `samples` is used up."""
@@ -85,7 +89,10 @@ class Sampler:
             warnings=self._timeline.warnings(self._has_read_all),
         )
 
-    def _frames_in_window(self) -> Iterator[tuple[float, av.VideoFrame]]:
+    def _is_wanted(self, frames_before: int) -> bool:
+        return not self._samples or (self._frames + frames_before) % self._stride == 0
+
+    def _frames_in_window(self) -> Iterator[TimedFrame]:
         has_begun = False
         for time_seconds, frame in self._frames_from_before_start():
             if time_seconds >= self._end - _TIME_SLACK_SECONDS:
@@ -96,19 +103,19 @@ class Sampler:
                 yield max(time_seconds, self._start), frame
         self._has_read_all = True
 
-    def _frames_from_before_start(self) -> Iterator[tuple[float, av.VideoFrame]]:
+    def _frames_from_before_start(self) -> Iterator[TimedFrame]:
         """In formats without an index, a seek can land past the key frame that is needed."""
         margin_seconds = 0.0
         while margin_seconds < self._start:
             self._timeline.seek(self._start - margin_seconds)
-            frames = self._timeline.frames()
+            frames = self._timeline.frames(self._is_wanted)
             first = next(frames, None)
             if first and first[0] <= self._start + _TIME_SLACK_SECONDS:
                 self._timeline.damaged_packets = 0  # those before the key frame
                 return chain([first], frames)
             margin_seconds = 4 * margin_seconds + 2
             self._rewind()
-        return self._timeline.frames()
+        return self._timeline.frames(self._is_wanted)
 
     def _rewind(self) -> None:
         self._timeline.close()

@@ -1,7 +1,7 @@
 """A video file's frames, each with its time as a player would show it. Runs in a decoder."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 from typing import BinaryIO
@@ -11,7 +11,9 @@ from av.format import Flags
 from av.stream import Disposition
 
 from reelcap.errors import BadClip, ErrorCode
+from reelcap.processes import usable_cores
 from reelcap.video.containers import open_container
+from reelcap.video.skipping import Pending, Skipper
 
 MAX_PIXELS = 8192 * 8192
 _ASSUMED_FPS = 25  # FFmpeg's own guess for a stream without timing
@@ -19,6 +21,10 @@ _TEXT_CODECS = {"ansi", "bintext", "idf", "xbin"}  # FFmpeg can draw a text file
 _MATROSKA_DURATION = re.compile(r"(\d{1,9}):(\d\d):(\d\d(?:\.\d+)?)")
 _REORDER_SECONDS = 1  # the most that a frame is shown after it is decoded
 _CLOCK_JUMP_SECONDS = 10  # in a broadcast stream, a larger step is a new clock and not a pause
+_LARGE_PIXELS = 1280 * 720
+_MAX_THREADS = 4  # each holds frames of its own
+
+TimedFrame = tuple[float, av.VideoFrame | None]
 
 
 class Timeline:
@@ -28,6 +34,7 @@ class Timeline:
         self._container = open_container(file)
         self._on_packet = on_packet
         self._stream = stream = _main_stream(self._container)
+        _set_up_decoding(stream.codec_context)
         self._tick_seconds = float(stream.time_base or 0)
         self._origin = stream.start_time  # the timestamp of time 0
         if self._origin is not None and self._container.start_time is not None:
@@ -74,21 +81,34 @@ class Timeline:
             self.seek(seconds)
         return any(self.decoded_seconds > seconds for _ in self._timed_packets())
 
-    def frames(self) -> Iterator[tuple[float, av.VideoFrame]]:
+    def frames(self, is_wanted: Callable[[int], bool]) -> Iterator[TimedFrame]:
+        """`is_wanted(n)` tells of the frame after n more. One that is not may come as None."""
+        codec = self._stream.codec_context
+        can_skip = Skipper.suits(codec) and not (self._may_jump or self._has_no_pts)
+        skipper = Skipper(codec, is_wanted)
         for packet in chain(self._held, self._packets()):
-            try:
-                frames = self._stream.decode(packet)
-            except MemoryError:
-                raise
-            except av.FFmpegError:
-                frames = None
-            is_flagged = packet is not None and packet.is_corrupt
-            self.damaged_packets += (
-                frames is None or is_flagged or any(f.is_corrupt for f in frames)
-            )
-            for frame in frames or []:
+            if can_skip:
+                skipper.before_decoding(packet)
+            for frame in self._decode(packet):
+                yield from self._placeholders(skipper.skipped_before(frame.pts))
                 stamp = frame.dts if self._has_no_pts else frame.pts
                 yield self._advance(stamp, frame.duration), frame
+        yield from self._placeholders(skipper.skipped_before())
+
+    def _placeholders(self, skipped: Iterable[Pending]) -> Iterator[TimedFrame]:
+        return ((self._advance(frame.stamp, frame.duration_ticks), None) for frame in skipped)
+
+    def _decode(self, packet: "av.Packet[av.VideoStream] | None") -> list[av.VideoFrame]:
+        try:
+            frames = self._stream.decode(packet)
+        except MemoryError:
+            raise
+        except av.FFmpegError:
+            self.damaged_packets += 1
+            return []
+        is_flagged = packet is not None and packet.is_corrupt
+        self.damaged_packets += is_flagged or any(frame.is_corrupt for frame in frames)
+        return frames
 
     def _skip_to(self, seconds: float) -> None:
         """Where the clock may start again, a timestamp names no one place, so read up to it."""
@@ -159,6 +179,11 @@ def _main_stream(container: av.container.InputContainer) -> av.VideoStream:
     if stream.width * stream.height > MAX_PIXELS:
         message = f"{stream.width}x{stream.height} is past the limit of {MAX_PIXELS} pixels a frame"
         raise BadClip(ErrorCode.LIMIT_EXCEEDED, message)
-    stream.codec_context.thread_count = 1  # the other cores have clips of their own
-    stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}  # the size may change midway
     return stream
+
+
+def _set_up_decoding(codec: av.VideoCodecContext) -> None:
+    codec.options = {"max_pixels": str(MAX_PIXELS)}  # the size may change midway
+    codec.thread_count = 1  # the other cores have clips of their own
+    if codec.width * codec.height >= _LARGE_PIXELS:
+        codec.thread_count, codec.thread_type = min(usable_cores(), _MAX_THREADS), "AUTO"
