@@ -3,7 +3,6 @@
 Its tags, beam search and reranking are reelcap's own, with the LSTM in torch.
 """
 
-from functools import partial
 from pathlib import Path
 
 import av
@@ -13,8 +12,7 @@ from torchvision import transforms
 
 from reelcap.arrays import Features, unit
 from reelcap.bundle import Bundle
-from reelcap.inference.beam_search import beam_search
-from reelcap.inference.torch_runtime import load_beam_step
+from reelcap.inference.torch_runtime import load_lstm
 from reelcap.models.clip import load_clip
 from reelcap.settings import PipelineSettings
 from reelcap.writer import Writer
@@ -25,8 +23,7 @@ class PlainPipeline:
         settings = PipelineSettings()
         bundle = Bundle.load(settings.model)
         self._convnet = load_clip().visual
-        search = partial(beam_search, load_beam_step(bundle, "cpu"), bundle.manifest.search)
-        self._writer = Writer(bundle, search, settings)
+        self._writer = Writer(bundle, load_lstm(bundle, "cpu"), settings)
         self._prepare = transforms.Compose(
             [
                 transforms.Resize((224, 224), transforms.InterpolationMode.BICUBIC),

@@ -1,6 +1,7 @@
 import itertools
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import open_clip
@@ -8,9 +9,9 @@ import pytest
 import torch
 
 from reelcap.arrays import unit
-from reelcap.bundle import LSTM_UNITS
 from reelcap.encoders import CONVNET, FRAME_SIDE, SECOND_NETWORK
 from reelcap.inference import torch_runtime
+from reelcap.inference.batching import Batching
 from reelcap.inference.beam_search import beam_search
 from reelcap.inference.local import LocalInference
 from reelcap.method import Search
@@ -18,7 +19,10 @@ from reelcap.models import clip
 from reelcap.models.lstm import SentenceModel
 from reelcap.settings import DeviceSettings
 from reelcap.words import END, PAD, Vocabulary, phrase_key
+from scripts.deployment import until
 from scripts.fixtures import mosaic
+from tests.conftest import SAMPLES
+from tests.frames import pictures
 
 NOTHING_BARRED = np.zeros(0, np.uint64)
 FRAMES = np.stack([mosaic(seed, FRAME_SIDE, FRAME_SIDE) for seed in range(2)])
@@ -53,9 +57,36 @@ def test_torch_and_openvino_see_the_same(inference, encoder):
     assert np.allclose(unit(in_torch), unit(inference.encode_frames(FRAMES, encoder)), atol=1e-4)
 
 
+def test_lower_precisions_keep_what_tells_frames_apart(bundle, pool, inference):
+    frames = np.concatenate([pictures(pool, clip)[0][::4] for clip in SAMPLES.glob("*.mp4")])
+    on_cpu = LocalInference(bundle, DeviceSettings()).encode_frames
+    as_on_gpu = torch_runtime.Pretrained(CONVNET, "cpu", DeviceSettings())
+
+    def centred(features):
+        return unit(unit(features) - bundle.arrays["means.first"])
+
+    exact = centred(inference.encode_frames(frames))
+    assert (centred(on_cpu(frames)) * exact).sum(1).min() > 0.95
+    assert centred(as_on_gpu(frames[:1]))[0] @ exact[0] > 0.995
+
+
+def test_calls_that_come_during_a_batch_are_joined_and_each_gets_its_own_rows():
+    sizes, calls = [], [np.full(size, size) for size in range(1, 6)]
+
+    def double(rows):
+        until(lambda: sizes or batching._waiting.qsize() + len(set(rows)) == len(calls))
+        sizes.append(len(rows))
+        return (2 * rows,)
+
+    batching = Batching(double)
+    with ThreadPoolExecutor(len(calls)) as threads:
+        answers = [doubled.tolist() for (doubled,) in threads.map(batching, calls)]
+    assert answers == [(2 * rows).tolist() for rows in calls]
+    assert len(sizes) <= 2
+
+
 def test_torch_and_openvino_write_the_same(bundle, inference, contexts):
-    step = torch_runtime.load_beam_step(bundle, "cpu")
-    beams = beam_search(step, bundle.manifest.search, contexts, NOTHING_BARRED)
+    beams = torch_runtime.load_lstm(bundle, "cpu")(contexts, NOTHING_BARRED)
     assert np.array_equal(beams.words, inference.write_sentences(contexts, NOTHING_BARRED).words)
 
 
@@ -92,13 +123,9 @@ def test_the_search_finds_the_best_sentences_of_a_small_language():
     words = np.array([END, 3, 4, 5])
     table = np.log(np.random.default_rng(1).dirichlet([4, 2, 2, 2], 6)).astype(np.float32)
 
-    def step(contexts, previous, state):
+    def step(contexts, previous, hidden, cell):
         shape = (*previous.shape, len(words))
-        return (
-            table[previous],
-            np.broadcast_to(words, shape),
-            np.zeros((*shape[:2], 2 * LSTM_UNITS)),
-        )
+        return table[previous], np.broadcast_to(words, shape), hidden, cell
 
     def score(sentence):
         pairs = itertools.pairwise([END, *sentence, END])
@@ -111,15 +138,15 @@ def test_the_search_finds_the_best_sentences_of_a_small_language():
     allowed = itertools.filterfalse(repeats, sentences)
     best = sorted(allowed, key=lambda sentence: -score(sentence) - 0.5 * len(sentence))
     found = beam_search(step, Search(beams=20, word_bonus=0.5), np.zeros((1, 1)), NOTHING_BARRED)
-    assert found.log_probabilities[0] == pytest.approx(list(map(score, best[:20])), abs=1e-4)
+    assert found[1][0] == pytest.approx(list(map(score, best[:20])), abs=1e-4)
 
 
 def test_processes_that_start_together_export_once_and_load_no_torch(bundle, tmp_path):
     script = (
         "import sys, logging; logging.basicConfig(level='INFO')\n"
         "from reelcap import bundle, settings\n"
-        "from reelcap.inference.openvino_runtime import load_beam_step\n"
-        f"load_beam_step(bundle.Bundle.load(settings.ModelSettings().model), "
+        "from reelcap.inference.openvino_runtime import load_lstm\n"
+        f"load_lstm(bundle.Bundle.load(settings.ModelSettings().model), "
         f"settings.RuntimeSettings(cache_dir={str(tmp_path)!r}))\n"
         "assert 'torch' not in sys.modules and sys.modules['openvino_telemetry'] is None"
     )

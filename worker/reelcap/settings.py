@@ -67,7 +67,7 @@ class RuntimeSettings(Settings):
     """Running the networks"""
 
     precision: Literal["auto", "f32"] = Field(
-        "auto", description="Of the ConvNet; auto is bf16 on CPUs that have it, f16 on GPUs"
+        "auto", description="Of the ConvNet; auto is int8 on x86-64 CPUs, f16 on GPUs"
     )
     cache_dir: Path = Field(
         default_factory=lambda: platformdirs.user_cache_path("reelcap"),

@@ -1,13 +1,12 @@
 """From segments' features to their predicted tags and best sentences."""
 
 import hashlib
-from collections.abc import Callable
 
 import numpy as np
 
 from reelcap.arrays import Features
 from reelcap.bundle import Bundle
-from reelcap.inference import Beams
+from reelcap.inference import WriteSentences
 from reelcap.rerank import Scorers, Sentences, confidences, weighted_sum
 from reelcap.settings import WritingSettings
 from reelcap.tagging.cache import Candidate, Draft
@@ -17,8 +16,6 @@ from reelcap.wording import barred_keys, read_blocked_phrases
 MAX_BATCH_SEGMENTS = 16
 _CANDIDATES = 20
 _LEAST_TAG_SCORE = 0.05
-
-WriteSentences = Callable[[np.ndarray, np.ndarray], Beams]  # as `Inference.write_sentences`
 
 
 class Writer:

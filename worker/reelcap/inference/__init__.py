@@ -1,6 +1,6 @@
 """The networks behind one interface, in process or in Triton."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -17,11 +17,15 @@ class Beams:
     log_probabilities: np.ndarray  # (segments, beams); -inf where there are fewer sentences
 
 
+Outputs = tuple[np.ndarray, ...]  # of a network; each has a row for every row of the input
+WriteSentences = Callable[[np.ndarray, np.ndarray], Beams]  # as `Inference.write_sentences`
+
+
 class Inference(Protocol):
     """Safe to call from many threads. A remote one may raise `ServiceDown` from any method."""
 
     def precision(self) -> str:
-        """Of the ConvNet, such as "bf16"."""
+        """Of the ConvNet, such as "int8"."""
 
     def encode_frames(self, frames_rgb: np.ndarray, encoder: Encoder = CONVNET) -> np.ndarray:
         """(frames, side, side, 3) uint8 -> (frames, feature)."""

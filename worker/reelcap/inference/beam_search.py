@@ -1,84 +1,83 @@
-"""The one beam search, for every runtime. Clips in a batch do not affect each other."""
+"""The one beam search, for every runtime. Clips in a batch do not affect each other.
+
+It takes numpy arrays or torch tensors, so on a GPU the beams never leave the device.
+"""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from math import inf
+from typing import Any
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from reelcap.bundle import LSTM_UNITS
-from reelcap.inference import Beams
 from reelcap.method import Search
 from reelcap.words import END, MAX_PHRASE_WORDS, MAX_SENTENCE_WORDS, PAD, UNKNOWN, WORD_BITS
 
 _UNREPEATABLE_WORDS = 2  # no phrase this long comes twice in a sentence
 
-Step = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, ...]]  # models.BeamStep
-
-
-class _Done(NamedTuple):
-    words: np.ndarray  # (clips, beams, MAX_SENTENCE_WORDS)
-    scores: np.ndarray  # (clips, beams), best first
+Array = Any
+Step = Callable[[Array, Array, Array, Array], tuple[Array, ...]]  # models.lstm.BeamStep
 
 
 def beam_search(
-    step: Step, search: Search, contexts: np.ndarray, barred_phrases: np.ndarray
-) -> Beams:
-    """(clips, context), and sorted phrase keys -> each clip's best whole sentences."""
-    clips = np.arange(len(contexts))  # those still searching; the rows of the arrays below
-    scores = np.zeros((len(clips), 1), np.float32)
-    state = np.zeros((len(clips), 1, 2 * LSTM_UNITS), np.float32)
-    # Per word of each beam, the key of the phrase that ends there. The first word is END.
-    trail = np.full((len(clips), 1, 1), END, np.uint64)
-    done = _Done(
-        np.full((len(clips), search.beams, MAX_SENTENCE_WORDS), PAD, np.int32),
-        np.full((len(clips), search.beams), -np.inf, np.float32),
-    )
+    step: Step, search: Search, contexts: Array, barred_phrases: np.ndarray
+) -> tuple[Array, Array]:
+    """(clips, context), and phrase keys -> the fields of `Beams`, best first."""
+    xp = array_namespace(contexts)
+
+    def full(shape: tuple[int, ...], value: float, dtype: Any = xp.float32) -> Array:
+        return xp.full((len(contexts), *shape), value, dtype=dtype, device=device)
+
+    device = getattr(contexts, "device", None)
+    # Signed, for torch. No phrase has the key 0, which keeps the list from being empty.
+    barred = xp.asarray(np.sort(np.append(barred_phrases.view(np.int64), 0)), device=device)
+    clips = xp.arange(len(contexts), device=device)  # those still searching: the rows below
+    scores, hidden, cell = full((1,), 0), full((1, LSTM_UNITS), 0), full((1, LSTM_UNITS), 0)
+    trail = full((1, 1), END, xp.int64)  # per word of a beam, the key of the phrase ending there
+    # The best whole sentences so far, of all clips.
+    kept_words = full((search.beams, MAX_SENTENCE_WORDS), PAD, xp.int64)
+    kept_scores = full((search.beams,), -inf)
+
     for length in range(MAX_SENTENCE_WORDS + 1):
-        previous_words = _last(trail[..., -1], 1).astype(np.int64)
-        log_probabilities, words, state = step(contexts[clips], previous_words, state)
-        keys = trail[..., -1:] << np.uint64(WORD_BITS) | words.astype(np.uint64)
-        is_barred = (words == PAD) | (words == UNKNOWN) | _is_barred(keys, trail, barred_phrases)
-        gains = log_probabilities + np.float32(search.word_bonus) * (words != END)
-        totals = np.where(is_barred, -np.inf, scores[..., None] + gains)
+        rows = xp.arange(len(clips), device=device)[:, None]
+        gains, words, hidden, cell = step(contexts[clips], _last(trail[..., -1], 1), hidden, cell)
+        keys = trail[..., -1:] << WORD_BITS | words
+        is_barred = (words == PAD) | (words == UNKNOWN) | _is_barred(keys, trail, barred)
+        totals = xp.where(is_barred, -inf, scores[..., None] + gains)
         if length:
-            _keep_best(done, clips, trail, np.where(words == END, totals, -np.inf).max(2))
+            ended = full((trail.shape[1], MAX_SENTENCE_WORDS), PAD, xp.int64)[: len(clips)]
+            ended[..., :length] = _last(trail[..., 1:], 1)
+            end_scores = xp.max(xp.where(words == END, totals, -inf), axis=2)
+            all_words = xp.concat([kept_words[clips], ended], axis=1)
+            all_scores = xp.concat([kept_scores[clips], end_scores], axis=1)
+            best = xp.argsort(-all_scores, stable=True)[:, : search.beams]
+            kept_words[clips], kept_scores[clips] = all_words[rows, best], all_scores[rows, best]
 
-        totals = np.where(words == END, -np.inf, totals).reshape(len(clips), -1)
-        best = np.argsort(-totals, kind="stable")[:, : search.beams]
-        # Further words seldom earn their bonus, so a clip is done once no beam makes its list.
-        rows = np.flatnonzero(totals.max(1) > done.scores[clips, -1])[:, None]
-        if not len(rows):
+        # Further words seldom earn their bonus, so a beam ends once it would not make the list.
+        totals = totals + search.word_bonus
+        is_alive = (words != END) & (totals > kept_scores[clips, -1][:, None, None])
+        totals = xp.reshape(xp.where(is_alive, totals, -inf), (len(clips), -1))
+        alive = xp.count_nonzero(is_alive, axis=(1, 2))
+        if not (width := min(int(xp.max(alive)), search.beams)):
             break
-        clips, best = clips[rows[:, 0]], best[rows[:, 0]]
-        parents, choices = np.divmod(best, words.shape[2])
-        scores, state = totals[rows, best], state[rows, parents]
-        trail = np.dstack([trail[rows, parents], keys[rows, parents, choices]])
-    return Beams(
-        done.words,
-        done.scores - search.word_bonus * np.count_nonzero(done.words, axis=2).astype(np.float32),
-    )
+        clips, rows = clips[alive > 0], rows[alive > 0]
+        best = xp.argsort(-totals[rows[:, 0]], stable=True)[:, :width]
+        parents, choices = best // words.shape[2], best % words.shape[2]
+        scores, hidden, cell = totals[rows, best], hidden[rows, parents], cell[rows, parents]
+        trail = xp.concat([trail[rows, parents], keys[rows, parents, choices, None]], axis=2)
+
+    lengths = xp.astype(xp.count_nonzero(kept_words, axis=2), xp.float32)
+    return xp.astype(kept_words, xp.int32), kept_scores - search.word_bonus * lengths
 
 
-def _last(keys: np.ndarray, words: int) -> np.ndarray:
-    ending: np.ndarray = keys & np.uint64((1 << words * WORD_BITS) - 1)
-    return ending
+def _last(keys: Array, words: int) -> Array:
+    return keys if words == MAX_PHRASE_WORDS else keys & (1 << words * WORD_BITS) - 1
 
 
-def _is_barred(keys: np.ndarray, trail: np.ndarray, barred_phrases: np.ndarray) -> np.ndarray:
+def _is_barred(keys: Array, trail: Array, barred: Array) -> Array:
+    xp = array_namespace(keys)
     new, said = _last(keys, _UNREPEATABLE_WORDS), _last(trail, _UNREPEATABLE_WORDS)
-    is_barred: np.ndarray = (new[..., None] == said[..., None, :]).any(-1)
-    if len(barred_phrases):
-        endings = np.stack([_last(keys, words) for words in range(1, MAX_PHRASE_WORDS + 1)])
-        nearest = barred_phrases.take(np.searchsorted(barred_phrases, endings), mode="clip")
-        is_barred |= (nearest == endings).any(0)
-    return is_barred
-
-
-def _keep_best(done: _Done, clips: np.ndarray, trail: np.ndarray, end_scores: np.ndarray) -> None:
-    ended = np.full((*end_scores.shape, MAX_SENTENCE_WORDS), PAD, np.int32)
-    ended[..., : trail.shape[2] - 1] = _last(trail[..., 1:], 1)
-    words = np.hstack([done.words[clips], ended])
-    scores = np.hstack([done.scores[clips], end_scores])
-    rows = np.arange(len(clips))[:, None]
-    best = np.argsort(-scores, kind="stable")[:, : done.scores.shape[1]]
-    done.words[clips], done.scores[clips] = words[rows, best], scores[rows, best]
+    endings = xp.stack([_last(keys, words) for words in range(1, MAX_PHRASE_WORDS + 1)])
+    is_listed = barred[xp.searchsorted(barred, endings) % len(barred)] == endings
+    return xp.any(is_listed, axis=0) | xp.any(new[..., None] == said[..., None, :], axis=-1)

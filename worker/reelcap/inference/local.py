@@ -10,8 +10,7 @@ import numpy as np
 
 from reelcap.bundle import Bundle
 from reelcap.encoders import CONVNET, TEXT_TOWER, Encoder
-from reelcap.inference import Beams, openvino_runtime
-from reelcap.inference.beam_search import Step, beam_search
+from reelcap.inference import Beams, WriteSentences, openvino_runtime
 from reelcap.settings import DeviceSettings, RuntimeSettings
 
 
@@ -39,12 +38,12 @@ def load_text_encoder(
     return TextEncoder(load_pretrained(TEXT_TOWER, device, settings), settings.cache_dir)
 
 
-def load_beam_step(bundle: Bundle, device: str, settings: RuntimeSettings) -> Step:
+def load_lstm(bundle: Bundle, device: str, settings: RuntimeSettings) -> WriteSentences:
     if device == "cpu":
-        return openvino_runtime.load_beam_step(bundle, settings)
+        return openvino_runtime.load_lstm(bundle, settings)
     from reelcap.inference import torch_runtime
 
-    return torch_runtime.load_beam_step(bundle, device)
+    return torch_runtime.load_lstm(bundle, device)
 
 
 class LocalInference:
@@ -56,7 +55,7 @@ class LocalInference:
         self._text_encoder = cache(partial(load_text_encoder, device, settings))
         self._loading: dict[Encoder, threading.Lock] = defaultdict(threading.Lock)
         self._precision = self._pretrained(CONVNET).precision
-        self._step, self._search = load_beam_step(bundle, device, settings), bundle.manifest.search
+        self._write = load_lstm(bundle, device, settings)
 
     def precision(self) -> str:
         return self._precision
@@ -72,4 +71,4 @@ class LocalInference:
         return network(texts)
 
     def write_sentences(self, contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
-        return beam_search(self._step, self._search, contexts, barred_phrases)
+        return self._write(contexts, barred_phrases)

@@ -1,14 +1,20 @@
 """Networks on the CPU, exported once and run by OpenVINO."""
 
+import math
+import platform
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 
 import numpy as np
 
 from reelcap.bundle import Bundle
-from reelcap.encoders import Encoder
+from reelcap.encoders import CONVNET, Encoder
+from reelcap.inference import Beams, Outputs, WriteSentences
+from reelcap.inference.beam_search import beam_search
 from reelcap.inference.prepared import prepared
 from reelcap.models.quiet_openvino import XML_FILE, openvino
 from reelcap.processes import usable_cores
@@ -23,21 +29,25 @@ _FIRST_CALL = threading.Lock()
 class Network:
     """Runs one call per core at a time, each on one thread: the most work per core."""
 
-    def __init__(self, xml_path: Path, precision: str) -> None:
-        cores = usable_cores()
+    def __init__(self, cache_dir: Path, name: str, encoder_or_bundle: str, precision: str) -> None:
+        stored, computed = ("int8", "f32") if precision == "int8" else ("f32", precision)
+        name = f"{name}-{stored}-{_EXPORT_FORMAT}"
+        folder = prepared(cache_dir, name, "reelcap.models.export", encoder_or_bundle, stored)
+        self.cores = cores = usable_cores()
         config = {
-            "INFERENCE_PRECISION_HINT": precision,
+            "INFERENCE_PRECISION_HINT": computed,
             "NUM_STREAMS": cores,
             "INFERENCE_NUM_THREADS": cores,
             "ENABLE_CPU_PINNING": False,  # decoders share these cores
         }
-        compiled = openvino.Core().compile_model(xml_path, "CPU", config)
+        compiled = openvino.Core().compile_model(folder / XML_FILE, "CPU", config)
         self._has_run = False
+        self._threads = ThreadPoolExecutor(cores, "reelcap-network")
         self._idle_requests: SimpleQueue[openvino.InferRequest] = SimpleQueue()
         for _ in range(cores):
             self._idle_requests.put(compiled.create_infer_request())
 
-    def __call__(self, *inputs: np.ndarray) -> tuple[np.ndarray, ...]:
+    def __call__(self, *inputs: np.ndarray) -> Outputs:
         if not self._has_run:
             with _FIRST_CALL:
                 if not self._has_run:
@@ -45,7 +55,13 @@ class Network:
                     return outputs
         return self._run(inputs)
 
-    def _run(self, inputs: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
+    def across_cores(
+        self, work: Callable[[np.ndarray], Outputs], rows: np.ndarray, rows_per_call: int
+    ) -> Outputs:
+        parts = np.split(rows, range(rows_per_call, len(rows), rows_per_call))
+        return tuple(map(np.concatenate, zip(*self._threads.map(work, parts), strict=True)))
+
+    def _run(self, inputs: tuple[np.ndarray, ...]) -> Outputs:
         request = self._idle_requests.get()
         try:
             return tuple(request.infer(inputs).to_tuple())
@@ -55,26 +71,29 @@ class Network:
 
 class Pretrained:
     def __init__(self, encoder: Encoder, settings: RuntimeSettings) -> None:
-        has_bf16 = "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        self.precision = "bf16" if settings.precision == "auto" and has_bf16 else "f32"
-        xml_path = _exported(settings.cache_dir, f"{encoder.name}-{encoder.version}", encoder.name)
-        self._network = Network(xml_path, self.precision)
+        self.precision = _fastest_precision(encoder) if settings.precision == "auto" else "f32"
+        name = f"{encoder.name}-{encoder.version}"
+        self._network = Network(settings.cache_dir, name, encoder.name, self.precision)
+        # Frames go one by one, so that no feature depends on its batch.
         self._rows_per_call = _TEXTS_PER_CALL if encoder.reads_tokens else 1
-        self._threads = ThreadPoolExecutor(usable_cores(), f"reelcap-{encoder.name}")
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        """Frames go one by one across the cores, so that no feature depends on its batch."""
-        size = self._rows_per_call
-        outputs = self._threads.map(self._network, np.split(rows, range(size, len(rows), size)))
-        return np.concatenate([features for (features,) in outputs])
+        return self._network.across_cores(self._network, rows, self._rows_per_call)[0]
 
 
-def load_beam_step(bundle: Bundle, settings: RuntimeSettings) -> Network:
-    folder = str(bundle.folder.absolute())
-    xml_path = _exported(settings.cache_dir, f"beam_step-{bundle.version}", folder)
-    return Network(xml_path, "f32")  # lower precision would reorder near-equal sentences
+def load_lstm(bundle: Bundle, settings: RuntimeSettings) -> WriteSentences:
+    name, folder = f"beam_step-{bundle.version}", str(bundle.folder.absolute())
+    step = Network(settings.cache_dir, name, folder, "f32")  # less would reorder sentences
+
+    def write(contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
+        search = partial(beam_search, step, bundle.manifest.search, barred_phrases=barred_phrases)
+        return Beams(*step.across_cores(search, contexts, math.ceil(len(contexts) / step.cores)))
+
+    return write
 
 
-def _exported(cache_dir: Path, name: str, encoder_or_bundle: str) -> Path:
-    module = "reelcap.models.export"
-    return prepared(cache_dir, f"{name}-{_EXPORT_FORMAT}", module, encoder_or_bundle) / XML_FILE
+def _fastest_precision(encoder: Encoder) -> str:
+    if encoder == CONVNET and platform.machine() == "x86_64":  # OpenVINO's int8 is for these
+        return "int8"
+    has_bf16 = "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return "bf16" if has_bf16 else "f32"

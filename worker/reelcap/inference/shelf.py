@@ -6,10 +6,9 @@ from pathlib import Path
 
 from reelcap.bundle import MANIFEST_FILE, Bundle
 from reelcap.errors import DeploymentFault, ReelcapError
-from reelcap.inference.beam_search import Step
-from reelcap.inference.local import load_beam_step
+from reelcap.inference import WriteSentences
+from reelcap.inference.local import load_lstm
 from reelcap.jobs import Job
-from reelcap.method import Search
 from reelcap.settings import ServeSettings
 
 _RESCAN_SECONDS = 10
@@ -17,8 +16,7 @@ _RESCAN_SECONDS = 10
 
 @dataclass(frozen=True)
 class Served:
-    step: Step
-    search: Search
+    write: WriteSentences
     context_width: int
 
 
@@ -57,8 +55,6 @@ class BundleShelf:
     def _add(self, folder: Path) -> str:
         bundle = Bundle.load(folder)
         if bundle.version not in self._served:
-            step = load_beam_step(bundle, self._device, self._settings)
-            self._served[bundle.version] = Served(
-                step, bundle.manifest.search, bundle.context_width
-            )
+            write = load_lstm(bundle, self._device, self._settings)
+            self._served[bundle.version] = Served(write, bundle.context_width)
         return bundle.version

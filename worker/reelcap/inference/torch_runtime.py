@@ -1,15 +1,23 @@
 """Networks on a GPU, run as their torch modules."""
 
+from collections.abc import Callable
+from functools import lru_cache, partial
+
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from reelcap.bundle import Bundle
-from reelcap.encoders import Encoder
+from reelcap.encoders import CONVNET, FRAME_SIDE, Encoder
 from reelcap.errors import DeploymentFault
-from reelcap.inference.beam_search import Step
+from reelcap.inference import Beams, Outputs, WriteSentences
+from reelcap.inference.batching import Batching
+from reelcap.inference.beam_search import beam_search
 from reelcap.models.lstm import BeamStep, SentenceModel
 from reelcap.models.pretrained import load_encoder
 from reelcap.settings import RuntimeSettings
+
+_RECORDED_BATCHES = (8, 32, 128)  # frames; a batch is padded to the next of these
 
 
 def checked_device(name: str) -> torch.device:
@@ -19,25 +27,65 @@ def checked_device(name: str) -> torch.device:
     return device
 
 
+class _Recorded:
+    """The ConvNet as CUDA graphs: launching its kernels one by one takes longer than they run."""
+
+    @torch.inference_mode()
+    def __init__(self, convnet: nn.Module, device: torch.device) -> None:
+        shape = (_RECORDED_BATCHES[-1], FRAME_SIDE, FRAME_SIDE, 3)
+        self._frames = torch.zeros(shape, dtype=torch.uint8, device=device)
+        self._convnet = convnet  # the graphs point into its weights
+        self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
+        with torch.cuda.device(device):
+            for size in _RECORDED_BATCHES:
+                convnet(self._frames[:size])  # cuDNN picks its kernels on the first call
+                graph = torch.cuda.CUDAGraph()
+                with torch.cuda.graph(
+                    graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"
+                ):
+                    self._graphs[size] = graph, convnet(self._frames[:size])
+
+    def __call__(self, frames_rgb: Tensor) -> Tensor:
+        parts = []
+        for batch in frames_rgb.split(len(self._frames)):
+            graph, features = self._graphs[min(n for n in self._graphs if n >= len(batch))]
+            self._frames[: len(batch)] = batch
+            graph.replay()
+            parts.append(features[: len(batch)].clone())
+        return torch.cat(parts)
+
+
 class Pretrained:
     def __init__(self, encoder: Encoder, device: str, settings: RuntimeSettings) -> None:
         self._device = checked_device(device)
         self.precision = "f16" if settings.precision == "auto" else "f32"
-        self._module = load_encoder(encoder).to(self._device)
+        dtype = torch.float16 if self.precision == "f16" else torch.float32
+        module = load_encoder(encoder).to(self._device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        is_recorded = encoder == CONVNET and self._device.type == "cuda"
+        self._module: Callable[[Tensor], Tensor] = (
+            _Recorded(module, self._device) if is_recorded else module
+        )
+        self._joined = self._run if encoder.reads_tokens else Batching(self._run)
 
-    @torch.inference_mode()
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        with torch.autocast(self._device.type, torch.float16, enabled=self.precision == "f16"):
-            features: torch.Tensor = self._module(torch.tensor(rows, device=self._device))
-        return features.float().cpu().numpy()
-
-
-def load_beam_step(bundle: Bundle, device: str) -> Step:
-    module = BeamStep(SentenceModel.from_arrays(bundle.part("lstm"))).to(checked_device(device))
+        return self._joined(rows)[0]
 
     @torch.inference_mode()
-    def step(*inputs: np.ndarray) -> tuple[np.ndarray, ...]:
-        outputs = module(*(torch.tensor(array, device=device) for array in inputs))
-        return tuple(output.cpu().numpy() for output in outputs)
+    def _run(self, rows: np.ndarray) -> Outputs:
+        return (self._module(torch.tensor(rows, device=self._device)).float().cpu().numpy(),)
 
-    return step
+
+def load_lstm(bundle: Bundle, device: str) -> WriteSentences:
+    step = BeamStep(SentenceModel.from_arrays(bundle.part("lstm"))).to(checked_device(device))
+
+    @torch.inference_mode()
+    def search(barred_phrases: np.ndarray, contexts: np.ndarray) -> Outputs:
+        on_device = torch.tensor(contexts, device=device)
+        found = beam_search(step, bundle.manifest.search, on_device, barred_phrases)
+        return tuple(part.cpu().numpy() for part in found)
+
+    @lru_cache(16)
+    def joined(barred_phrases: bytes) -> Batching:
+        return Batching(partial(search, np.frombuffer(barred_phrases, np.uint64)))
+
+    return lambda contexts, barred_phrases: Beams(*joined(barred_phrases.tobytes())(contexts))

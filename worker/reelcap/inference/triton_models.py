@@ -12,7 +12,6 @@ import triton_python_backend_utils as triton
 
 from reelcap.encoders import CONVNET, FRAME_SIDE, SECOND_NETWORK, TEXT_TOWER
 from reelcap.errors import DeploymentFault
-from reelcap.inference.beam_search import beam_search
 from reelcap.inference.local import Pretrained, load_pretrained, load_text_encoder
 from reelcap.inference.shelf import BundleShelf
 from reelcap.jobs import Job
@@ -154,12 +153,11 @@ class CaptionerModel(_BatchingModel):
         contexts, width = _input(request, "contexts"), self._shelf.get(version).context_width
         if contexts.shape[1] != width or not np.isfinite(contexts).all():
             raise ValueError(f"each context must be {width} finite numbers")
-        return (version, np.sort(_input(request, "barred_phrases")[0]).tobytes()), contexts
+        return (version, _input(request, "barred_phrases")[0].tobytes()), contexts
 
     def run(self, kind: tuple[str, bytes], rows: np.ndarray) -> Outputs:
         version, barred = kind
-        served = self._shelf.get(version)
-        beams = beam_search(served.step, served.search, rows, np.frombuffer(barred, np.uint64))
+        beams = self._shelf.get(version).write(rows, np.frombuffer(barred, np.uint64))
         return {"words": beams.words, "log_probabilities": beams.log_probabilities}
 
     def self_test(self) -> None:

@@ -1,5 +1,7 @@
 """The CLIP networks: the ConvNet, the text tower that shares its space, and the second network."""
 
+from collections import OrderedDict
+from itertools import pairwise, takewhile
 from typing import Any
 
 import open_clip
@@ -40,8 +42,10 @@ class ConvNet(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         visual = load_clip(CONVNET).visual
+        _fold_batch_norms(visual)
         self.pixels = _Pixels()
-        self.stem = visual.stem
+        stem = takewhile(lambda child: child[0] != "layer1", visual.named_children())
+        self.stem = nn.Sequential(OrderedDict(stem))
         self.stages = nn.Sequential(visual.layer1, visual.layer2, visual.layer3, visual.layer4)
         self.pool = visual.attnpool
         self.positions = nn.Buffer(_resize_positions(self.pool.positional_embedding))
@@ -67,6 +71,14 @@ class ConvNet(nn.Module):
         values = mixed @ pool.v_proj.weight.view(heads, head_width, width).transpose(1, 2)
         features: Tensor = pool.c_proj(values.transpose(0, 1).flatten(1) + pool.v_proj.bias)
         return features
+
+
+def _fold_batch_norms(network: nn.Module) -> None:
+    """Each into the convolution before it."""
+    for (first, convolution), (second, norm) in pairwise(list(network.named_modules())):
+        if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+            network.set_submodule(first, nn.utils.fuse_conv_bn_eval(convolution, norm))
+            network.set_submodule(second, nn.Identity())
 
 
 def _resize_positions(positions: Tensor) -> Tensor:

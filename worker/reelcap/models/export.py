@@ -9,35 +9,36 @@ from torch.export import Dim, ExportedProgram
 from reelcap.bundle import LSTM_UNITS, Bundle
 from reelcap.encoders import ENCODERS, FRAME_SIDE, Encoder
 from reelcap.errors import ReelcapError
+from reelcap.models.int8 import to_int8
+from reelcap.models.lstm import BeamStep, SentenceModel
 from reelcap.models.pretrained import load_encoder
 from reelcap.models.quiet_openvino import XML_FILE, openvino
 from reelcap.processes import exit_with_parent
 
 
-def pretrained(encoder: Encoder) -> ExportedProgram:
+def pretrained(encoder: Encoder, precision: str) -> ExportedProgram:
+    module = load_encoder(encoder)
     if encoder.reads_tokens:
         tokens, any_shape = torch.ones(2, 3, dtype=torch.int64), {0: Dim.AUTO, 1: Dim.AUTO}
-        return torch.export.export(load_encoder(encoder), (tokens,), dynamic_shapes=(any_shape,))
+        return torch.export.export(module, (tokens,), dynamic_shapes=(any_shape,))
     frame = torch.zeros(1, FRAME_SIDE, FRAME_SIDE, 3, dtype=torch.uint8)
-    return torch.export.export(load_encoder(encoder), (frame,))
+    return torch.export.export(to_int8(module) if precision == "int8" else module, (frame,))
 
 
 def beam_step(bundle: Bundle) -> ExportedProgram:
-    from reelcap.models.lstm import BeamStep, SentenceModel
-
     model = SentenceModel.from_arrays(bundle.part("lstm"))
-    contexts = torch.zeros(2, model.context.in_features)
-    example = (contexts, torch.ones(2, 3, dtype=torch.int64), torch.zeros(2, 3, 2 * LSTM_UNITS))
+    contexts, words = torch.zeros(2, model.context.in_features), torch.ones(2, 3, dtype=torch.int64)
+    example = (contexts, words, torch.zeros(2, 3, LSTM_UNITS), torch.zeros(2, 3, LSTM_UNITS))
     per_clip, per_beam = {0: Dim.DYNAMIC}, {0: Dim.DYNAMIC, 1: Dim.DYNAMIC}
     return torch.export.export(
-        BeamStep(model), example, dynamic_shapes=(per_clip, per_beam, per_beam)
+        BeamStep(model), example, dynamic_shapes=(per_clip, per_beam, per_beam, per_beam)
     )
 
 
-def main(folder: str, encoder_or_bundle: str) -> None:
+def main(folder: str, encoder_or_bundle: str, precision: str) -> None:
     exit_with_parent()
     if encoder := ENCODERS.get(encoder_or_bundle):
-        program = pretrained(encoder)
+        program = pretrained(encoder, precision)
     else:
         program = beam_step(Bundle.load(Path(encoder_or_bundle)))
     network = openvino.convert_model(program)

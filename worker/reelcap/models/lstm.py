@@ -46,32 +46,38 @@ class SentenceModel(nn.Module):
 
 
 class BeamStep(nn.Module):
-    """One word further for every beam of every clip."""
+    """One word further for every beam of every clip.
+
+    nn.LSTM's cell is spelt out, so that the words' share of the gates is a table, and the
+    context's is worked out per clip and not per beam.
+    """
 
     def __init__(self, model: SentenceModel) -> None:
         super().__init__()
+        from_inputs, from_hidden, input_bias, hidden_bias = model.lstm.parameters()
+        from_words, from_gist = from_inputs.split(WORD_WIDTH, 1)
         self.model = model
+        self.word_gates = nn.Buffer(model.words.weight @ from_words.T + input_bias + hidden_bias)
+        self.from_gist = nn.Buffer(from_gist.contiguous())
+        self.from_hidden = nn.Buffer(from_hidden.clone())
         self.eval()
 
     def forward(
-        self, contexts: Tensor, previous_words: Tensor, state: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """(clips, context), (clips, beams), (clips, beams, 2 * LSTM_UNITS) ->
+        self, contexts: Tensor, previous_words: Tensor, hidden: Tensor, cell: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """(clips, context), (clips, beams), and twice (clips, beams, LSTM_UNITS) ->
 
         the likeliest next words' log probabilities and ids, both (clips, beams, WORDS_PER_BEAM),
-        and the new state.
+        and the new `hidden` and `cell`.
         """
         model, linear = self.model, nn.functional.linear
-        from_inputs, from_hidden, input_bias, hidden_bias = model.lstm.parameters()
-        hidden, cell = state[..., :LSTM_UNITS], state[..., LSTM_UNITS:]
-        # nn.LSTM's cell, spelt out so that the context is projected per clip, not per beam.
         gates = (
-            linear(model.words(previous_words), from_inputs[:, :WORD_WIDTH], input_bias)
-            + linear(model.gist(contexts), from_inputs[:, WORD_WIDTH:])[:, None]
-            + linear(hidden, from_hidden, hidden_bias)
+            nn.functional.embedding(previous_words, self.word_gates)
+            + linear(model.gist(contexts), self.from_gist)[:, None]
+            + linear(hidden, self.from_hidden)
         )
         admit, keep, candidate, emit = torch.split(gates, LSTM_UNITS, -1)
         cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
         hidden = emit.sigmoid() * cell.tanh()
         best = model.logits(hidden).log_softmax(-1).topk(min(WORDS_PER_BEAM, len(model.word_bias)))
-        return best.values, best.indices, torch.cat([hidden, cell], -1)
+        return best.values, best.indices, hidden, cell

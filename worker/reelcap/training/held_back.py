@@ -2,15 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from reelcap.arrays import Features
 from reelcap.bundle import Bundle, Confidence
-from reelcap.inference.beam_search import beam_search
-from reelcap.inference.torch_runtime import load_beam_step
+from reelcap.inference.torch_runtime import load_lstm
 from reelcap.method import Scorer
 from reelcap.rerank import Scores, weighted_sum
 from reelcap.settings import WritingSettings
@@ -64,7 +62,7 @@ class HeldBack:
     def __init__(
         self, bundle: Bundle, pooled: Features, captions: list[list[str]], device: str
     ) -> None:
-        search = partial(beam_search, load_beam_step(bundle, device), bundle.manifest.search)
+        search = load_lstm(bundle, device)
         writer = Writer(bundle, search, WritingSettings.model_construct())  # the defaults
         wanted = {*with_taste(), *USUAL_CONFIDENCE.weights, *bundle.manifest.rerankers}
         references = [list(map(split_words, texts)) for texts in captions]

@@ -1,0 +1,75 @@
+"""The ConvNet in 8-bit integers, in the form that OpenVINO recognises in an export.
+
+Plain calibration ruins this network. Its activations have large means, so a layer's rounded
+weights shift each output the same way for every picture, and the shifts add up over 50 layers.
+Taking each shift out of its layer's bias mends that.
+"""
+
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.parametrize import register_parametrization
+
+CALIBRATION_FILE = Path(__file__).with_name("int8_calibration.safetensors")
+_PEAK_QUANTILE = 0.95  # of frames' peaks: clipping the few above it gives the rest finer steps
+
+
+class _RoundedActivations(nn.Module):
+    def __init__(self, peak: float) -> None:
+        super().__init__()
+        self.step = peak / 255
+
+    def forward(self, activations: Tensor) -> Tensor:
+        return torch.fake_quantize_per_tensor_affine(activations, self.step, 0, 0, 255)
+
+
+class _RoundedWeight(nn.Module):
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        peaks = weight.abs().amax(tuple(range(1, weight.ndim)), keepdim=True)  # of each output
+        self.steps = nn.Buffer(peaks.clamp(min=1e-12) / 127)
+        self.counts = nn.Buffer((weight / self.steps).round().to(torch.int8))
+
+    def forward(self, _: Tensor) -> Tensor:
+        return self.counts.float() * self.steps
+
+
+def to_int8(network: nn.Module) -> nn.Module:
+    """Changes it in place."""
+    for name, measured in safetensors.torch.load_file(CALIBRATION_FILE).items():
+        layer = network.get_submodule(name)
+        if isinstance(layer, nn.Conv2d):
+            assert layer.bias is not None
+            exact = layer.weight.clone()
+            register_parametrization(layer, "weight", _RoundedWeight(exact))
+            layer.bias.sub_((layer.weight - exact).sum((2, 3)) @ measured)
+        else:
+            network.set_submodule(name, nn.Sequential(layer, _RoundedActivations(measured.item())))
+    return network
+
+
+@torch.inference_mode()
+def calibrate(network: nn.Module, frames_rgb: Tensor) -> dict[str, Tensor]:
+    """By layer: the mean of each input of a convolution, and the peak of an activation."""
+    means: dict[str, list[Tensor]] = defaultdict(list)
+    peaks: dict[str, list[Tensor]] = defaultdict(list)
+
+    def record(name: str, layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
+        if isinstance(layer, nn.Conv2d):
+            means[name].append(inputs[0].mean((2, 3)))
+        else:
+            peaks[name].append(output.amax((1, 2, 3)))
+
+    kinds = nn.Conv2d | nn.ReLU | nn.AvgPool2d
+    layers = [(name, layer) for name, layer in network.named_modules() if isinstance(layer, kinds)]
+    for name, layer in layers[1:-1]:  # the pixels and the last feature map stay in float
+        layer.register_forward_hook(partial(record, name))
+    for batch in frames_rgb.split(4):
+        network(batch)
+    return {name: torch.cat(rows).mean(0) for name, rows in means.items()} | {
+        name: torch.cat(rows).quantile(_PEAK_QUANTILE) for name, rows in peaks.items()
+    }
