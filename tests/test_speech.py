@@ -3,6 +3,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from math import log
 
+import jiwer
 import numpy as np
 import pytest
 from hypothesis import given
@@ -60,8 +61,16 @@ class TestRecogniser:
         (best, _), *_ = recognise(np.concatenate([tune, speak(RECIPE, "rms"), tune]))
         assert (split_words(best)[0], split_words(best)[-1]) == ("mix", "hour")
 
+    def test_a_full_window_is_heard_from_end_to_end(self, recognise):
+        texts = [MATCH, RECIPE, "Tomorrow will be cold and windy, with snow in the mountains."]
+        texts += ["The president will speak about the new law on Monday evening."]
+        sound = np.concatenate([speak(text, "rms") for text in texts])
+        assert len(sound) > 15 * RATE
+        (best, _), *_ = recognise(sound)
+        assert jiwer.wer(*(" ".join(split_words(text)) for text in (" ".join(texts), best))) < 0.1
+
     def test_threads_get_what_one_caller_would(self, recognise):
-        sounds = [speak(MATCH), speak(RECIPE)]
+        sounds = [speak("Good morning."), speak("See you soon.")]
         with ThreadPoolExecutor(2) as pool:
             assert list(pool.map(recognise, sounds)) == list(map(recognise, sounds))
 

@@ -3,6 +3,7 @@
 import hashlib
 import zlib
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,11 @@ from reelcap.words import split_words
 DEFAULT_SOURCE = "openai/whisper-base"
 
 _FORMAT = 1  # raise it when models/whisper.py writes something else
-_HYPOTHESES = 5
+_BEAMS = 4
+_MAX_LENGTH = 300  # far more tokens than a part can hold; it ends a loop sooner
 _RATE = 16_000
 _WINDOW_SAMPLES = 30 * _RATE
+_PAUSE_SAMPLES = _RATE // 6
 _FFT_SAMPLES, _HOP_SAMPLES = 400, 160
 _VOICE_STEP_SAMPLES = 512  # 32 ms
 _MIN_VOICE_STEPS = 10
@@ -69,26 +72,18 @@ class Recogniser:
         voice = self._voice_in(window.astype(np.float32) / 2**15)
         if not voice.size:
             return []
-        levels = _log_mel(_padded(voice), self._mel_filters)
+        levels = np.stack([_log_mel(part, self._mel_filters) for part in _padded(_parts(voice))])
         encoded = self._whisper.encode(self._as_tensor(levels))
-        (beams,) = self._whisper.generate(
+        results = self._whisper.generate(
             encoded,
-            [self._prompt(encoded)],
-            beam_size=_HYPOTHESES,
-            num_hypotheses=_HYPOTHESES,
+            self._prompts(encoded),
+            beam_size=_BEAMS,
+            num_hypotheses=_BEAMS,
+            max_length=_MAX_LENGTH,
             return_scores=True,
             return_no_speech_prob=True,
         )
-        if beams.no_speech_prob > _MAX_NO_SPEECH:
-            return []
-        texts = [text.strip() for text in self._tokenizer.decode_batch(beams.sequences_ids)]
-        # The search ranks by the mean, since the sum favours whatever stops early.
-        tokens = len(beams.sequences_ids[0])
-        return [
-            (text, mean * tokens)
-            for text, mean in zip(texts, beams.scores, strict=True)
-            if mean > _MIN_MEAN_LOG_PROBABILITY and split_words(text) and not _is_looping(text)
-        ]
+        return _joined([texts for texts in map(self._credible_texts, results) if texts])
 
     def _voice_in(self, sound: np.ndarray) -> np.ndarray:
         """Whisper would put words to the rest."""
@@ -100,13 +95,27 @@ class Recogniser:
         )
         return sound[around.any(axis=1).repeat(_VOICE_STEP_SAMPLES)[: len(sound)]]
 
-    def _prompt(self, encoded: Any) -> list[str]:
+    def _prompts(self, encoded: Any) -> list[list[str]]:
         """Other languages are translated, since the genre models read English."""
+        start, end = "<|startoftranscript|>", "<|notimestamps|>"
         if not self._whisper.is_multilingual:
-            return ["<|startoftranscript|>", "<|notimestamps|>"]
-        language, _ = self._whisper.detect_language(encoded)[0][0]
-        task = "<|transcribe|>" if language == "<|en|>" else "<|translate|>"
-        return ["<|startoftranscript|>", language, task, "<|notimestamps|>"]
+            return [[start, end] for _ in range(encoded.shape[0])]
+        return [
+            [start, language, "<|transcribe|>" if language == "<|en|>" else "<|translate|>", end]
+            for (language, _), *_ in self._whisper.detect_language(encoded)
+        ]
+
+    def _credible_texts(self, result: Any) -> list[tuple[str, float]]:
+        if result.no_speech_prob > _MAX_NO_SPEECH:
+            return []
+        texts = [self._tokenizer.decode(ids).strip() for ids in result.sequences_ids]
+        # Scores are means per token. One length for all keeps a text that stops early from winning.
+        tokens = len(result.sequences_ids[0])
+        return [
+            (text, mean * tokens)
+            for text, mean in zip(texts, result.scores, strict=True)
+            if mean > _MIN_MEAN_LOG_PROBABILITY and split_words(text) and not _is_looping(text)
+        ]
 
 
 def _version(source: str) -> str:
@@ -119,21 +128,40 @@ def _version(source: str) -> str:
     return f"speech-{name}-{digest[:8]}-{_FORMAT}"
 
 
-def _padded(sound: np.ndarray) -> np.ndarray:
+def _parts(sound: np.ndarray) -> list[np.ndarray]:
+    """Halves, cut in a pause. A step of the search costs much the same for two as for one."""
+    if len(sound) <= _WINDOW_SAMPLES // 2:
+        return [sound]
+    start = len(sound) // 2 - _RATE
+    spans = sliding_window_view(sound[start : start + 2 * _RATE], _PAUSE_SAMPLES)[::_HOP_SAMPLES]
+    return np.split(sound, [start + spans.std(1).argmin() * _HOP_SAMPLES + _PAUSE_SAMPLES // 2])
+
+
+def _padded(parts: list[np.ndarray]) -> list[np.ndarray]:
     """Whisper was trained on 30 s, but does nearly as well on less that ends in silence."""
-    seconds = np.clip(len(sound) // _RATE + 5, 10, 30)
-    return np.pad(sound, (0, seconds * _RATE - len(sound)))
+    seconds = max(10, max(map(len, parts)) // _RATE + 4)
+    return [np.pad(part, (0, seconds * _RATE - len(part))) for part in parts]
 
 
 def _log_mel(sound: np.ndarray, filters: np.ndarray) -> np.ndarray:
-    """-> (1, mels, frames), as transformers makes it; importing that would bring torch."""
+    """-> (mels, frames), as transformers makes it; importing that would bring torch."""
     padded = np.pad(sound, _FFT_SAMPLES // 2, "reflect")
     frames = sliding_window_view(padded, _FFT_SAMPLES)[:-1:_HOP_SAMPLES]
     power = np.abs(np.fft.rfft(frames * np.hanning(_FFT_SAMPLES + 1)[:-1])) ** 2
     # Unlike `@`, this wakes no BLAS threads to spin beside the networks.
     levels = np.log10(np.einsum("tf,fm->mt", power, filters).clip(1e-10))
-    return np.ascontiguousarray(levels.clip(levels.max() - 8)[None] / 4 + 1, np.float32)
+    return np.ascontiguousarray(levels.clip(levels.max() - 8) / 4 + 1, np.float32)
 
 
 def _is_looping(text: str) -> bool:
     return len(text.encode()) > _MAX_COMPRESSION * len(zlib.compress(text.encode()))
+
+
+def _joined(parts: list[list[tuple[str, float]]]) -> list[tuple[str, float]]:
+    """Every way to take one text from each part, best first."""
+    joined = [
+        (" ".join(text for text, _ in choice), sum(score for _, score in choice))
+        for choice in product(*parts)
+        if choice
+    ]
+    return sorted(joined, key=lambda hypothesis: -hypothesis[1])
