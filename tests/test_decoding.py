@@ -140,8 +140,8 @@ def test_frames_are_chosen_by_shot_and_weighted_by_its_length():
 
 def test_a_still_needs_one_frame_and_a_busy_clip_a_bounded_number():
     assert len(chosen([mosaic(1, FRAME_SIDE, FRAME_SIDE)] * 30)[0]) == 1
-    busy = [mosaic(seed, FRAME_SIDE, FRAME_SIDE) for seed in range(12)]
-    assert len(chosen(busy)[0]) == MAX_CHUNK_FRAMES
+    busy = [mosaic(seed, FRAME_SIDE, FRAME_SIDE) for seed in range(40)]
+    assert 8 <= len(chosen(busy)[0]) <= MAX_CHUNK_FRAMES
 
 
 @pytest.mark.parametrize(("seconds", "starts"), [(29, [0]), (70, [0, 12, 20, 50])])
@@ -149,7 +149,7 @@ def test_only_a_long_clip_is_cut_into_shots(pool, tmp_path, seconds, starts):
     shots = [mosaic(1)] * 12 + [mosaic(2)] * 8 + [mosaic(3)] * (seconds - 20)
     chunks, _ = decode(pool, write_clip(tmp_path / "long.mp4", shots, fps=1), every_sample=False)
     assert [chunk.shot_start_seconds for chunk in chunks] == starts
-    assert sum(chunk.weights.sum() for chunk in chunks) == seconds
+    assert sum(chunk.weights.sum() for chunk in chunks) == pytest.approx(seconds)
 
 
 def test_a_cut_off_clip_gives_what_is_there_with_a_warning(pool, ffmpeg):

@@ -1,4 +1,9 @@
-"""Picks the few frames of a shot that add something. Runs in a decoder."""
+"""Picks the few frames of a shot that add something. Runs in a decoder.
+
+The aim is the mean feature of all samples. How alike two frames' features are can be foretold
+from their colours and the time between them. So each frame in turn is the one that says most
+about what is still unknown of that mean, as in a Gaussian process.
+"""
 
 from collections.abc import Iterable
 
@@ -10,26 +15,26 @@ from reelcap.video.sampling import Sample
 _USUAL_SCENE_SECONDS = 15
 _MAX_CANDIDATES = 96
 _SKETCH_SIDE = 8
-# Distances are mean differences between sketches, in levels of 255.
-_DRIFT = 20.0  # added from a shot's start to its end, for change that a sketch cannot see
-_LEAST_GAIN = 1.8
+# How fast features part with the sketches' mean difference, in levels of 255, and with time.
+_PER_LEVEL, _PER_SECOND = 0.015, 0.01
+_MOST_FOR_TIME_PER_LEVEL = 0.05  # time changes nothing in a picture that stands still
+_LEAST_VARIANCE = 0.01  # a frame that is better known than this is all but a copy
+_LEAST_GAIN = 0.0022  # of the mean's variance, where one unknown frame has 1
 
 
 def informative_frames(
     samples: Iterable[Sample], is_whole_clip: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A few pictures, and for each the number of samples that look most like it."""
+    """A few pictures, and for each the number of samples that it stands for."""
     candidates, counts = _thin_evenly(samples)
-    sketches = np.stack([sketch(sample.picture) for sample in candidates])
-    moments = np.arange(len(candidates)) / len(candidates)
-    distances = np.stack([np.abs(sketches - other).mean(1) for other in sketches])
-    distances = distances + _DRIFT * np.abs(moments[:, None] - moments)
+    likeness, shares = _likeness(candidates), counts / counts.sum()
     # A brief shot is a small part of its scene, so it gets fewer frames than a clip as brief.
     seconds = candidates[-1].time_seconds - candidates[0].time_seconds
     importance = 1 if is_whole_clip else min(1, seconds / _USUAL_SCENE_SECONDS)
-    chosen = _medoids(distances, (importance + 1e-6) * counts / counts.sum())
-    weights = np.bincount(distances[chosen].argmin(0), counts, minlength=len(chosen))
-    return np.stack([candidates[index].picture for index in chosen]), weights.astype(np.float32)
+    chosen = _most_telling(likeness, shares, importance)
+    weights = np.linalg.solve(likeness[np.ix_(chosen, chosen)], likeness[chosen] @ shares).clip(0)
+    pictures = np.stack([candidates[index].picture for index in chosen])
+    return pictures, (weights * counts.sum() / weights.sum()).astype(np.float32)
 
 
 def _thin_evenly(samples: Iterable[Sample]) -> tuple[list[Sample], np.ndarray]:
@@ -47,17 +52,32 @@ def _thin_evenly(samples: Iterable[Sample]) -> tuple[list[Sample], np.ndarray]:
 def sketch(picture: np.ndarray) -> np.ndarray:
     """Mean colours on a coarse grid, which small movements hardly change."""
     cell = FRAME_SIDE // 4 // _SKETCH_SIDE
-    cells = picture[2::4, 2::4].reshape(_SKETCH_SIDE, cell, _SKETCH_SIDE, cell, 3)
-    colours: np.ndarray = cells.mean((1, 3), dtype=np.float32).ravel()
+    cells = picture[2::4, 2::4].astype(np.float32).reshape(_SKETCH_SIDE, cell, -1, cell, 3)
+    colours: np.ndarray = cells.sum(1).sum(2).ravel() / cell**2
     return colours
 
 
-def _medoids(distances: np.ndarray, shares: np.ndarray) -> list[int]:
-    """Greedily add the frame that brings the samples closest to a chosen one, while it pays."""
-    chosen = [int((distances * shares).sum(1).argmin())]
+def _likeness(samples: list[Sample]) -> np.ndarray:
+    """-> (samples, samples): the expected correlation of their features."""
+    sketches = np.stack([sketch(sample.picture) for sample in samples])
+    levels = np.stack([np.abs(sketches - other).mean(1) for other in sketches]).astype(np.float64)
+    # Each step between neighbours adds to the drift, so it is a distance like any other.
+    seconds = np.diff([sample.time_seconds for sample in samples])
+    steps = np.minimum(_PER_SECOND * seconds, _MOST_FOR_TIME_PER_LEVEL * levels.diagonal(1))
+    drifted = np.append(0, steps.cumsum())
+    drift = np.abs(drifted[:, None] - drifted)
+    noise = 1e-3 * np.eye(len(samples))  # keeps the matrix well conditioned
+    return np.asarray(np.exp(-_PER_LEVEL * levels - drift) + noise)
+
+
+def _most_telling(likeness: np.ndarray, shares: np.ndarray, importance: float) -> list[int]:
+    chosen: list[int] = []
+    unknown = likeness  # the covariance that the chosen frames leave
     while len(chosen) < MAX_CHUNK_FRAMES:
-        gains = (np.maximum(distances[chosen].min(0) - distances, 0) * shares).sum(1)
-        if gains.max() < _LEAST_GAIN:
+        gains = (unknown @ shares) ** 2 / np.maximum(unknown.diagonal(), _LEAST_VARIANCE)
+        best = int(gains.argmax())
+        if chosen and importance * gains[best] < _LEAST_GAIN:
             break
-        chosen.append(int(gains.argmax()))
+        chosen.append(best)
+        unknown = unknown - np.outer(unknown[best], unknown[best]) / unknown[best, best]
     return sorted(chosen)
