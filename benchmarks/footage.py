@@ -3,7 +3,6 @@
 import argparse
 import os
 import random
-import subprocess
 import tempfile
 from itertools import accumulate, starmap
 from pathlib import Path
@@ -12,6 +11,7 @@ from statistics import fmean
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the reelcap command does
 
 from benchmarks import report
+from benchmarks.media import ffmpeg
 from reelcap import Captioner, CaptionEvent
 from reelcap.training import metrics
 from reelcap.training.dataset import Dataset
@@ -24,10 +24,6 @@ RESHAPED = {
     "squeezed_upright": "-vf scale=224:398",  # the whole picture in a portrait frame
     "cropped_upright": "-vf crop=126:224",  # which loses most of the picture
 }
-
-
-def ffmpeg(*arguments: object) -> None:
-    subprocess.run(["ffmpeg", "-v", "error", "-y", *map(str, arguments)], check=True)
 
 
 def join(paths: list[Path], target: Path) -> Path:

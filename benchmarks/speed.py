@@ -1,124 +1,135 @@
-"""Clips per second of the plain pipeline, the library and the worker, on the same cores.
+"""reelcap beside its rivals on the same cores: speed, quality, time per stage and memory.
 
-Models are loaded and warmed before the clock starts. Each cold run has an empty cache; the warm
-run sends copies of the same clips under new names.
+Each runs in a process of its own, with its models loaded and warm and its cache empty. A rival
+gets as many clips as it does in --seconds, and reelcap is then timed on just those.
 """
 
 import argparse
 import os
-import shutil
+import random
 import statistics
-import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the reelcap command does
 
-import redis
+import psutil
 
-from benchmarks import report
-from reelcap import Captioner
-from reelcap.training import metrics
-from reelcap.training.dataset import Dataset
-from scripts.deployment import Deployment
-from scripts.services import ROOT, Stack
+from benchmarks import report, rivals
+from benchmarks.interfaces import WARM_UP, Library, peak_mb, running_worker
+from reelcap.stages import STAGE_SECONDS
 
-Clips = dict[str, Path]
-Captions = dict[str, str]
+CaptionAll = Callable[[list[Path]], list[str]]
 
-WARM_UP = {path.stem: path for path in sorted((ROOT / "samples").glob("*.mp4"))}
+RIVALS = {
+    "plain": rivals.Plain,
+    "assembly": rivals.Assembly,
+    "smolvlm": rivals.VisionLanguageModel,
+    "every-sample": partial(Library, every_sample=True, precision="f32"),
+}
+STAGE_CLIPS = 3
 
 
-class Timings:
-    def __init__(self) -> None:
-        self.seconds: dict[str, list[float]] = {}
-        self.captions: dict[str, Captions] = {}
+@dataclass
+class Run:
+    captions: list[str]
+    seconds: list[float]
+    more: dict[str, object]
 
-    def take(self, name: str, caption_all: Callable[[Clips], Captions], clips: Clips) -> None:
+    @property
+    def rate(self) -> float:
+        return len(self.captions) / statistics.median(self.seconds)
+
+
+def repeat(caption_all: CaptionAll, paths: list[Path], repeats: int) -> Run:
+    run = Run([], [], {})
+    for _ in range(repeats):
+        getattr(caption_all, "forget", lambda: None)()
         started = time.perf_counter()
-        self.captions[name] = caption_all(clips)
-        self.seconds.setdefault(name, []).append(time.perf_counter() - started)
-
-    def figures(self, references: dict[str, list[str]]) -> dict[str, dict[str, object]]:
-        medians = {name: statistics.median(runs) for name, runs in self.seconds.items()}
-        return {
-            name: {
-                "seconds": [round(run, 2) for run in self.seconds[name]],
-                "clips_per_second": round(len(captions) / medians[name], 2),
-                "times_plain": round(medians["plain"] / medians[name], 1),
-                "cider_d": round(metrics.score(captions, references)["CIDEr-D"].value, 1),
-            }
-            for name, captions in self.captions.items()
-        }
+        run.captions = caption_all(paths)
+        run.seconds.append(time.perf_counter() - started)
+    return run
 
 
-def time_plain(timings: Timings, clips: Clips) -> None:
-    from benchmarks.plain import PlainPipeline
-
-    pipeline = PlainPipeline()
-
-    def caption_all(clips: Clips) -> Captions:
-        return {name: pipeline.caption(path) for name, path in clips.items()}
-
-    caption_all(WARM_UP)
-    timings.take("plain", caption_all, clips)
+def with_cache_hits(caption_all: CaptionAll, paths: list[Path], repeats: int) -> Run:
+    run, started = repeat(caption_all, paths, repeats), time.perf_counter()
+    run.more["hits_equal_misses"] = caption_all(paths) == run.captions
+    run.more["hits_per_second"] = round(len(paths) / (time.perf_counter() - started))
+    return run
 
 
-def time_library(timings: Timings, clips: Clips, copies: Clips) -> None:
-    def caption_all(clips: Clips) -> Captions:
-        results = captioner.caption_many(clips.values())
-        return {name: result.caption for name, result in zip(clips, results, strict=True)}
+def measure(
+    make: Callable[[int], CaptionAll], stride: int, paths: list[Path], repeats: int, seconds: float
+) -> Run:
+    caption_all = make(stride)
+    caption_all(WARM_UP[:2])
+    # One clip at a time, so that no stage waits for a core.
+    STAGE_SECONDS.clear()
+    alone = [repeat(caption_all, [path], 1).seconds[0] for path in paths[:STAGE_CLIPS]]
+    stages = {
+        sample.labels["stage"]: round(1000 * sample.value / len(alone))
+        for sample in STAGE_SECONDS.collect()[0].samples
+        if sample.name.endswith("_sum")
+    }
+    paths = paths[: round(min(len(paths), max(2, seconds / statistics.fmean(alone))))]
+    run = (with_cache_hits if make is Library else repeat)(caption_all, paths, repeats)
+    run.more |= {"stage_ms": stages, "peak_mb": peak_mb(psutil.Process())}
+    return run
 
-    with Captioner() as captioner:
-        caption_all(WARM_UP)
-        timings.take("library", caption_all, clips)
-        timings.take("library, cache warm", caption_all, copies)
 
-
-def time_worker(timings: Timings, clips: Clips, copies: Clips, folder: Path, repeats: int) -> None:
-    def caption_all(clips: Clips) -> Captions:
-        events = [{"clip_id": p.stem, "uri": str(p), "metadata": name} for name, p in clips.items()]
-        deployment.records.clear()
-        deployment.send(*events)
-        deployment.wait_for(len(events), seconds=3600)
-        return {result["metadata"]: result["caption"] for result in deployment.captions()}
-
-    roots = {str(path.parent) for path in [*clips.values(), *copies.values(), *WARM_UP.values()]}
-    with (
-        Stack(folder) as stack,
-        Deployment(folder, stack.environment, media_roots=",".join(roots)) as deployment,
-    ):
-        deployment.start()
-        for _ in range(5):  # the JVM compiles as it goes
-            caption_all({f"{name}{n}": path for name, path in WARM_UP.items() for n in range(20)})
-        for _ in range(repeats):
-            redis.Redis(port=stack.redis.port).flushall()
-            timings.take("worker", caption_all, clips)
-            timings.take("worker, cache warm", caption_all, copies)
+def measure_apart(*arguments: object) -> Run:
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(measure, *arguments).result()
 
 
 def main() -> None:
+    from reelcap.training import metrics
+    from reelcap.training.dataset import Dataset
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds clips/ and captions.csv")
-    parser.add_argument("--repeats", type=int, default=3, help="of all but the plain pipeline")
+    parser.add_argument("--frame-stride", type=int, default=10)
+    parser.add_argument("--rivals", nargs="*", choices=RIVALS, default=list(RIVALS)[:3])
+    parser.add_argument("--seconds", type=float, default=60, help="for each rival")
+    parser.add_argument("--repeats", type=int, default=3, help="of reelcap")
     arguments = parser.parse_args()
-    dataset, timings = Dataset.load(arguments.folder.resolve()), Timings()
-    with tempfile.TemporaryDirectory() as scratch:
-        copies = {
-            name: Path(shutil.copy(path, Path(scratch, f"copy-{index}{path.suffix}")))
-            for index, (name, path) in enumerate(dataset.clips.items())
+    dataset, stride = Dataset.load(arguments.folder.resolve()), arguments.frame_stride
+    names = random.Random(1).sample(sorted(dataset.clips), len(dataset.clips))
+    paths = [dataset.clips[name] for name in names]
+
+    def shown(run: Run) -> dict[str, object]:
+        captions = dict(zip(names, run.captions, strict=False))
+        scores = metrics.score(captions, {name: dataset.captions[name] for name in captions})
+        return {
+            "clips": len(captions),
+            "seconds": [round(seconds, 2) for seconds in run.seconds],
+            "clips_per_second": round(run.rate, 3),
+            "cider_d": round(scores["CIDEr-D"].value, 1),
+            **run.more,
         }
-        for _ in range(arguments.repeats):
-            time_library(timings, dataset.clips, copies)
-        time_worker(timings, dataset.clips, copies, Path(scratch), arguments.repeats)
-    time_plain(timings, dataset.clips)
-    hits_agree = all(
-        timings.captions[name] == timings.captions[f"{name}, cache warm"]
-        for name in ("library", "worker")
-    )
-    figures = {"clips": len(dataset.clips), "hits_equal_misses": hits_agree}
-    report.save("speed", figures | timings.figures(dataset.captions))
+
+    def library_on(count: int) -> Run:
+        return measure_apart(Library, stride, paths[:count], arguments.repeats, float("inf"))
+
+    figures = {}
+    for name in arguments.rivals:
+        theirs = measure_apart(RIVALS[name], stride, paths, 1, arguments.seconds)
+        ours = library_on(len(theirs.captions))
+        ratio = round(ours.rate / theirs.rate, 1)
+        figures[name] = {**shown(theirs), "reelcap": shown(ours), "times_as_fast": ratio}
+    library = library_on(len(paths))
+    with running_worker(arguments.folder.resolve(), stride) as worker:
+        streamed = with_cache_hits(worker, paths, arguments.repeats)
+        streamed.more["peak_mb"] = peak_mb(worker.replica)
+    streamed.more["share_of_library"] = round(streamed.rate / library.rate, 2)
+    streamed.more["same_captions"] = sum(map(str.__eq__, streamed.captions, library.captions))
+    figures |= {"library": shown(library), "worker": shown(streamed)}
+    report.save(f"speed_{arguments.folder.name}", figures)
 
 
 if __name__ == "__main__":

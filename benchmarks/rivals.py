@@ -1,0 +1,107 @@
+"""What reelcap is timed against. Each captions a list of clips with all the cores.
+
+The first two use reelcap's own tags, beam search and reranking, so that only their way from
+a file to its feature differs.
+"""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from reelcap.arrays import Features, unit
+from reelcap.bundle import Bundle
+from reelcap.encoders import FRAME_SIDE
+from reelcap.inference.local import LocalInference
+from reelcap.processes import usable_cores
+from reelcap.settings import CaptionerSettings
+from reelcap.stages import timed
+from reelcap.writer import Writer
+
+
+def _samples(path: Path, stride: int) -> Iterator[av.VideoFrame]:
+    with av.open(path) as container:
+        yield from islice(container.decode(video=0), 0, None, stride)
+
+
+def _caption(writer: Writer, features: np.ndarray) -> str:
+    (draft,) = writer.draft(Features(unit(unit(features).mean(0, keepdims=True))))
+    return draft.candidates[0].sentence
+
+
+class Plain:
+    """`to_image` on every sample, and CLIP's ResNet at 224 pixels in torch fp32."""
+
+    def __init__(self, stride: int) -> None:
+        import open_clip
+        from torchvision import transforms
+
+        from reelcap.inference.torch_runtime import load_lstm
+        from reelcap.models.clip import load_clip
+
+        settings = CaptionerSettings()
+        bundle = Bundle.load(settings.model)
+        self._stride, self._convnet = stride, load_clip().visual
+        self._writer = Writer(bundle, load_lstm(bundle, "cpu"), settings)
+        self._prepare = transforms.Compose(
+            [
+                transforms.Resize((224, 224), transforms.InterpolationMode.BICUBIC),
+                transforms.ToTensor(),
+                transforms.Normalize(open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD),
+            ]
+        )
+
+    def __call__(self, paths: list[Path]) -> list[str]:
+        return [self._caption(path) for path in paths]
+
+    def _caption(self, path: Path) -> str:
+        import torch
+
+        with timed("decode"):
+            pictures = [self._prepare(frame.to_image()) for frame in _samples(path, self._stride)]
+        with timed("convnet"):
+            batches = torch.stack(pictures).split(4)  # larger batches are slower on a CPU
+            features = torch.cat([self._convnet(batch) for batch in batches]).numpy()
+        return _caption(self._writer, features)
+
+
+class Assembly:
+    """PyAV scales each sample as it decodes, and OpenVINO encodes them all, clips side by side.
+
+    It is given reelcap's 192 pixels and its int8 network, which no library's calibration yields.
+    """
+
+    def __init__(self, stride: int) -> None:
+        settings = CaptionerSettings()
+        bundle = Bundle.load(settings.model)
+        self._stride, self._inference = stride, LocalInference(bundle, settings)
+        self._writer = Writer(bundle, self._inference.write_sentences, settings)
+
+    def __call__(self, paths: list[Path]) -> list[str]:
+        with ThreadPoolExecutor(2 * usable_cores()) as threads:
+            return list(threads.map(self._caption, paths))
+
+    def _caption(self, path: Path) -> str:
+        scaler, shape = VideoReformatter(), (FRAME_SIDE, FRAME_SIDE, "rgb24")
+        with timed("decode"):
+            pictures = [
+                scaler.reformat(frame, *shape, interpolation="BICUBIC", threads=1).to_ndarray()
+                for frame in _samples(path, self._stride)
+            ]
+        with timed("convnet"):
+            features = self._inference.encode_frames(np.stack(pictures))
+        return _caption(self._writer, features)
+
+
+class VisionLanguageModel:
+    def __init__(self, stride: int) -> None:
+        from benchmarks.smolvlm import SmolVlm
+
+        self._model = SmolVlm()
+
+    def __call__(self, paths: list[Path]) -> list[str]:
+        return [self._model.caption(path) for path in paths]
