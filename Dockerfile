@@ -2,7 +2,7 @@
 FROM python:3.11-slim-bookworm
 
 COPY . /src
-RUN pip install --no-cache-dir --constraint /src/requirements.lock '/src[serve]' \
+RUN pip install --no-cache-dir --constraint /src/requirements.lock '/src[serve,speech]' \
     && useradd --create-home reelcap \
     && install --directory --owner reelcap /home/reelcap/.cache
 

@@ -17,7 +17,7 @@ from reelcap.inference.local import LocalInference
 from reelcap.method import Search
 from reelcap.models import clip
 from reelcap.models.lstm import SentenceModel
-from reelcap.settings import DeviceSettings
+from reelcap.settings import InferenceSettings
 from reelcap.words import END, PAD, Vocabulary, phrase_key
 from scripts.deployment import until
 from scripts.fixtures import mosaic
@@ -30,7 +30,7 @@ FRAMES = np.stack([mosaic(seed, FRAME_SIDE, FRAME_SIDE) for seed in range(2)])
 
 @pytest.fixture(scope="module")
 def inference(bundle):
-    return LocalInference(bundle, DeviceSettings(precision="f32"))
+    return LocalInference(bundle, InferenceSettings(precision="f32"))
 
 
 @pytest.fixture(scope="module")
@@ -53,14 +53,14 @@ def test_text_without_padding_is_embedded_as_clip_does(inference):
 
 @pytest.mark.parametrize("encoder", [CONVNET, SECOND_NETWORK], ids=lambda encoder: encoder.name)
 def test_torch_and_openvino_see_the_same(inference, encoder):
-    in_torch = torch_runtime.Pretrained(encoder, "cpu", DeviceSettings(precision="f32"))(FRAMES)
+    in_torch = torch_runtime.Pretrained(encoder, "cpu", InferenceSettings(precision="f32"))(FRAMES)
     assert np.allclose(unit(in_torch), unit(inference.encode_frames(FRAMES, encoder)), atol=1e-4)
 
 
 def test_lower_precisions_keep_what_tells_frames_apart(bundle, pool, inference):
     frames = np.concatenate([pictures(pool, clip)[0][::4] for clip in SAMPLES.glob("*.mp4")])
-    on_cpu = LocalInference(bundle, DeviceSettings()).encode_frames
-    as_on_gpu = torch_runtime.Pretrained(CONVNET, "cpu", DeviceSettings())
+    on_cpu = LocalInference(bundle, InferenceSettings()).encode_frames
+    as_on_gpu = torch_runtime.Pretrained(CONVNET, "cpu", InferenceSettings())
 
     def centred(features):
         return unit(unit(features) - bundle.arrays["means.first"])

@@ -13,7 +13,7 @@ from reelcap.errors import BadClip, UsageError
 from reelcap.genres.confusions import confusion_network
 from reelcap.genres.speech import transcript_of
 from reelcap.inference import whisper
-from reelcap.settings import RuntimeSettings
+from reelcap.settings import InferenceSettings
 from reelcap.subtitles import read_transcript
 from reelcap.transcripts import NO_WORD, Transcript
 from reelcap.video.sound import sound_windows
@@ -21,6 +21,7 @@ from reelcap.words import split_words
 from scripts.speech import RATE, mix, music, noise, speak, write_video
 from tests.conftest import CAT, lacking
 
+WHISPER = InferenceSettings().speech_model
 MATCH = "The striker scored in the last minute, and the home team won the cup."
 RECIPE = "Mix the flour with warm water, and bake the bread for an hour."
 RISING = "aevalsrc=sin(2*PI*(200+50*floor(t))*t):d=12"  # each second has its own pitch
@@ -38,7 +39,7 @@ def hertz(sound):
 @pytest.fixture(scope="module")
 def recognise():
     try:
-        return whisper.Recogniser(whisper.DEFAULT_SOURCE, "cpu", RuntimeSettings.load().cache_dir)
+        return whisper.Recogniser(WHISPER, "cpu", InferenceSettings().cache_dir)
     except UsageError as error:
         lacking(error)
 
@@ -96,10 +97,11 @@ class TestRecogniser:
         program = """if True:
             import sys
             sys.modules.update(torch=None, huggingface_hub=None)
-            from reelcap.inference.whisper import DEFAULT_SOURCE, Recogniser
-            from reelcap.settings import RuntimeSettings
+            from reelcap.inference.whisper import Recogniser
+            from reelcap.settings import InferenceSettings
             from scripts.speech import speak
-            recognise = Recogniser(DEFAULT_SOURCE, "cpu", RuntimeSettings.load().cache_dir)
+            settings = InferenceSettings()
+            recognise = Recogniser(settings.speech_model, "cpu", settings.cache_dir)
             print(recognise(speak("Good morning")))
         """
         output = subprocess.check_output([sys.executable, "-c", program], cwd=CAT.parent.parent)
@@ -107,13 +109,13 @@ class TestRecogniser:
 
     def test_a_missing_extra_is_named(self, monkeypatch, tmp_path):
         monkeypatch.setitem(sys.modules, "ctranslate2", None)
-        with pytest.raises(UsageError, match=r"reelcap\[speech\]"):
-            whisper.Recogniser(whisper.DEFAULT_SOURCE, "cpu", tmp_path)
+        with pytest.raises(UsageError, match=r"\[speech\]"):
+            whisper.Recogniser(WHISPER, "cpu", tmp_path)
 
     @pytest.mark.usefixtures("recognise")
     def test_a_missing_gpu_is_named(self, tmp_path):
         with pytest.raises(UsageError, match="cuda:99"):
-            whisper.Recogniser(whisper.DEFAULT_SOURCE, "cuda:99", tmp_path)
+            whisper.Recogniser(WHISPER, "cuda:99", tmp_path)
 
 
 class TestSoundWindows:

@@ -10,7 +10,7 @@ from reelcap.encoders import FRAME_SIDE
 from reelcap.errors import BadClip, ServiceDown
 from reelcap.inference.local import LocalInference
 from reelcap.inference.triton_client import TritonInference
-from reelcap.settings import DeviceSettings, WorkerSettings
+from reelcap.settings import InferenceSettings, WorkerSettings
 from scripts import services
 from scripts.deployment import until
 from scripts.fixtures import mosaic
@@ -32,7 +32,7 @@ def answers(inference):
 
 
 def test_requests_are_batched_and_a_bad_one_spares_the_others(triton, bundle):
-    remote, local = connect(bundle, triton.address), LocalInference(bundle, DeviceSettings())
+    remote, local = connect(bundle, triton.address), LocalInference(bundle, InferenceSettings())
     assert np.array_equal(remote.encode_frames(FRAMES), local.encode_frames(FRAMES))
     contexts = np.random.default_rng(0).normal(0, 0.2, (12, 1, bundle.context_width))
     contexts = contexts.astype(np.float32)

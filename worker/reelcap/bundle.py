@@ -1,6 +1,7 @@
 """A trained captioner on disk: bundle.json and weights.safetensors. Needs numpy alone."""
 
 import hashlib
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -119,3 +120,14 @@ def subset(arrays: Arrays, part: str) -> Arrays:
     """The reverse of `nest`."""
     prefix = f"{part}."
     return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
+
+
+def check_room_for_bundle(out: Path, overwrite: bool) -> None:
+    """Before the long work of training."""
+    if (out / MANIFEST_FILE).exists() and not overwrite:
+        raise UsageError(f"{out} already holds a bundle; choose another, or add --overwrite")
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out).close()
+    except OSError as error:
+        raise UsageError(f"cannot write to {out}: {error.strerror}") from None

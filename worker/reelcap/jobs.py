@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from typing import Generic, Self, TypeVar
 
 T = TypeVar("T")
@@ -24,10 +24,15 @@ class Cancellation(threading.Event):
         return super().is_set() or self.is_overdue()
 
 
+def stop_if(cancelled: threading.Event) -> None:
+    if cancelled.is_set():
+        raise CancelledError
+
+
 class Job(Generic[T]):
     def __init__(self, work: Callable[[Self], T], max_seconds: float = math.inf) -> None:
         self.outcome: Future[T] = Future()
-        self.cancelled = Cancellation(max_seconds)  # the work looks, and raises CancelledError
+        self.cancelled = Cancellation(max_seconds)  # the work calls `stop_if` now and then
         self.position_seconds = 0.0  # how far into its clip the work is
         # A daemon, so that a call stuck on the network cannot keep the process from ending.
         threading.Thread(target=self._run, args=[work], name="reelcap-job", daemon=True).start()

@@ -92,8 +92,11 @@ class CaptionEvent(_Output):
     tags: list[Tag]
     alternatives: list[Alternative] = Field(description="All candidates, the caption first.")
     segments: list[Segment]
-    genres: list[Genre] = []
-    transcript: str | None = None
+    genres: list[Genre] = Field(
+        default=[], description="All of them, best first; none without words."
+    )
+    genre_model_version: str | None = None
+    transcript: str | None = Field(default=None, description="Only if recognised from the sound.")
     embedding: list[float] | None = None
     embedding_version: str | None = None
     video: Video

@@ -4,8 +4,6 @@ import concurrent.futures
 import time
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
-from typing import TypeVar
 from weakref import WeakSet
 
 import numpy as np
@@ -13,20 +11,32 @@ import numpy as np
 from reelcap.arrays import Features, weighted_feature_sum
 from reelcap.bundle import Bundle
 from reelcap.encoders import CONVNET, Encoder
-from reelcap.errors import BadClip, ErrorCode, ServiceDown, TryAgain
+from reelcap.errors import BadClip, ErrorCode, TryAgain
+from reelcap.genres.listener import Listener
 from reelcap.inference import Inference
-from reelcap.jobs import Job
+from reelcap.jobs import Job, stop_if
 from reelcap.messages import CaptionEvent, ClipEvent, ClipFailure, Result
 from reelcap.outages import Outage, backoff_seconds
 from reelcap.results import ResultMaker
 from reelcap.scenes import Scene, find_scenes
 from reelcap.settings import PipelineSettings
-from reelcap.tagging.cache import Draft, Drafted, Entry, Watched, drafted_key, watched_key
+from reelcap.stages import timed
+from reelcap.tagging.cache import (
+    Draft,
+    Drafted,
+    Entry,
+    Heard,
+    Watched,
+    drafted_key,
+    heard_key,
+    watched_key,
+)
 from reelcap.tagging.labels import Labels
+from reelcap.tagging.lookups import Lookups
 from reelcap.tagging.stores import Store
 from reelcap.tagging.vote import outside_tags
 from reelcap.video.blank import is_blank
-from reelcap.video.chunks import FrameChunk, Sampling
+from reelcap.video.chunks import FrameChunk, Listening, Sampling
 from reelcap.video.decoders import DecoderLost, DecoderPool
 from reelcap.video.sources import Media, Sources
 from reelcap.video.trust import Trust, without_secrets
@@ -34,9 +44,6 @@ from reelcap.writer import MAX_BATCH_SEGMENTS, Writer
 
 _DECODER_ATTEMPTS = 2  # something else may have killed the first
 _CLOSE_SECONDS = 2
-_NO_STORE_WARNING = "Redis was unavailable, so the cache or outside tags were not used"
-
-E = TypeVar("E", bound=Entry)
 
 
 class Pipeline:
@@ -57,6 +64,7 @@ class Pipeline:
         self._sources = Sources(trust, settings.max_bytes)
         self._source_outage = Outage("sources answer again")
         self._decoders = DecoderPool(settings)
+        self._listener = Listener(settings, inference, self._decoders)
         self._jobs: WeakSet[Job[Result]] = WeakSet()
         self.useful_jobs = 4 * self._decoders.size  # enough at once to keep every core busy
 
@@ -105,43 +113,57 @@ class Pipeline:
                     raise BadClip(ErrorCode.SOURCE_UNAVAILABLE, str(error), attempts) from None
                 self._source_outage.report(f"will try again: {error}")
                 job.cancelled.wait(backoff_seconds(attempts, longest_seconds=15))
-                _stop_if_cancelled(job)
+                stop_if(job.cancelled)
             else:
                 if give_up_at:
                     self._source_outage.end()
                 return caption
 
     def _caption(self, event: ClipEvent, job: Job[Result]) -> CaptionEvent:
-        warnings: set[str] = set()
-        precision = self._inference.precision()  # fails before any download if Triton is down
-        sampling = Sampling(
-            start_seconds=event.start_seconds or 0.0,
-            end_seconds=event.end_seconds,
-            frame_stride=event.frame_stride or self._settings.frame_stride,
-            every_sample=self._settings.every_sample,
-        )
-        with self._sources.open(event.uri, job.cancelled) as media:
-            keys = {e: watched_key(media.digest, sampling, precision, e) for e in self._encoders}
-            cached = {e: seen for e in keys if (seen := self._read(Watched, keys[e], warnings))}
-            missing = [encoder for encoder in keys if encoder not in cached]
-            fresh = self._watch(media, sampling, missing, job) if missing else {}
-        # Only now is it known that neither the file nor the server changed meanwhile.
-        if fresh and precision == self._inference.precision():
-            for encoder, seen in fresh.items():
-                self._write(keys[encoder], seen, warnings)
-
-        watched = cached | fresh
+        lookups = Lookups(self._store)
+        watched, heard = self._take_in(event, lookups, job)
         facts, shot_starts = watched[CONVNET].facts, watched[CONVNET].shot_starts_seconds
         shots = [watched[encoder].features for encoder in self._encoders]
-        bounds = [sampling.start_seconds, *shot_starts[1:], facts.end_seconds]
+        bounds = [event.start_seconds or 0.0, *shot_starts[1:], facts.end_seconds]
         scenes = find_scenes(bounds, shots[0], self._feature_mean)
+        outside = outside_tags(event.tags or [], lookups.outside_tags(event.clip_id))
+        drafts = self._drafts(scenes, shots, lookups, job)
+        caption = self._results.caption_event(
+            event, facts, scenes, drafts, outside, lookups.warnings
+        )
+        return self._listener.with_genres(caption, event, heard)
 
-        stored_tags: dict[str, float] = {}
-        with _despite_outage(warnings):
-            stored_tags = self._store.outside_tags(event.clip_id)
-        outside = outside_tags(event.tags or [], stored_tags)
-        drafts = self._drafts(scenes, shots, job, warnings)
-        return self._results.caption_event(event, facts, scenes, drafts, outside, warnings)
+    def _take_in(
+        self, event: ClipEvent, lookups: Lookups, job: Job[Result]
+    ) -> tuple[dict[Encoder, Watched], Heard | None]:
+        """All that needs the file, from the cache where it can be."""
+        window = Listening(event.start_seconds or 0.0, event.end_seconds)
+        stride = event.frame_stride or self._settings.frame_stride
+        sampling = Sampling(
+            window.start_seconds, window.end_seconds, stride, self._settings.every_sample
+        )
+        must_hear = self._listener.must_hear(event)
+
+        def versions() -> tuple[str, str]:
+            inference = self._inference
+            return inference.precision(), inference.speech_version() if must_hear else ""
+
+        precision, speech_version = versions()  # fails before any download if Triton is down
+        fresh: dict[str, Entry] = {}
+        with timed("fetch"), self._sources.open(event.uri, job.cancelled) as media:
+            keys = {e: watched_key(media.digest, sampling, precision, e) for e in self._encoders}
+            watched = {e: seen for e in keys if (seen := lookups.read(Watched, keys[e]))}
+            if missing := [encoder for encoder in keys if encoder not in watched]:
+                watched |= self._watch(media, sampling, missing, job)
+                fresh = {keys[encoder]: watched[encoder] for encoder in missing}
+            key, heard = heard_key(media.digest, window, speech_version), None
+            if must_hear and not (heard := lookups.read(Heard, key)):
+                fresh[key] = heard = self._listener.hear(media, window, job.cancelled)
+        # Only now is it known that neither the file nor the server changed meanwhile.
+        if fresh and versions() == (precision, speech_version):
+            for key, entry in fresh.items():
+                lookups.write(key, entry)
+        return watched, heard
 
     def _watch(
         self, media: Media, sampling: Sampling, encoders: list[Encoder], job: Job[Result]
@@ -149,10 +171,11 @@ class Pipeline:
         sums: dict[Encoder, dict[float, np.ndarray]] = {encoder: {} for encoder in encoders}
 
         def encode(chunk: FrameChunk) -> None:
-            _stop_if_cancelled(job)
+            stop_if(job.cancelled)
             for encoder, by_shot in sums.items():
                 shown = chunk.shown_to(encoder)
-                features = self._inference.encode_frames(shown.frames_rgb, encoder)
+                with timed("convnet"):
+                    features = self._inference.encode_frames(shown.frames_rgb, encoder)
                 weights = shown.weights * (~is_blank(features) if encoder == CONVNET else 1)
                 shot = chunk.shot_start_seconds
                 by_shot[shot] = by_shot.get(shot, 0) + weighted_feature_sum(features, weights)
@@ -160,11 +183,12 @@ class Pipeline:
         def advance(position_seconds: float) -> None:
             job.position_seconds = position_seconds
 
-        facts = self._decoders.decode(media.file, sampling, job.cancelled, encode, advance)
+        with timed("decode"):
+            facts = self._decoders.decode(media.file, sampling, job.cancelled, encode, advance)
         return {encoder: Watched.of(facts, by_shot) for encoder, by_shot in sums.items()}
 
     def _drafts(
-        self, scenes: list[Scene], shots: list[np.ndarray], job: Job[Result], warnings: set[str]
+        self, scenes: list[Scene], shots: list[np.ndarray], lookups: Lookups, job: Job[Result]
     ) -> Iterator[tuple[np.ndarray, Draft]]:
         """For each scene with something to see, its feature and draft.
 
@@ -172,38 +196,15 @@ class Pipeline:
         """
         seen = [scene for scene in scenes if not scene.is_blank]
         for first in range(0, len(seen), MAX_BATCH_SEGMENTS):
-            _stop_if_cancelled(job)
+            stop_if(job.cancelled)
             batch = seen[first : first + MAX_BATCH_SEGMENTS]
             features = Features(*(np.stack([scene.pool(of) for scene in batch]) for of in shots))
             key = drafted_key(features, self._writer.version)
-            if not (drafted := self._read(Drafted, key, warnings)):
-                self._write(key, drafted := Drafted(drafts=self._writer.draft(features)), warnings)
+            if not (drafted := lookups.read(Drafted, key)):
+                lookups.write(key, drafted := Drafted(drafts=self._writer.draft(features)))
             yield from zip(features.first, drafted.drafts, strict=True)
-
-    def _read(self, kind: type[E], key: str, warnings: set[str]) -> E | None:
-        stored = None
-        with _despite_outage(warnings):
-            stored = self._store.read(key)
-        return kind.decode(stored)
-
-    def _write(self, key: str, entry: Entry, warnings: set[str]) -> None:
-        with _despite_outage(warnings):
-            self._store.write(key, entry.encode())
 
 
 def _failure(event: ClipEvent, cause: BadClip) -> ClipFailure:
     uri = without_secrets(event.uri)
     return ClipFailure.of(cause, clip_id=event.clip_id, uri=uri, metadata=event.metadata)
-
-
-@contextmanager
-def _despite_outage(warnings: set[str]) -> Iterator[None]:
-    try:
-        yield
-    except ServiceDown:
-        warnings.add(_NO_STORE_WARNING)
-
-
-def _stop_if_cancelled(job: Job[Result]) -> None:
-    if job.cancelled.is_set():
-        raise CancelledError

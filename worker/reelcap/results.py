@@ -64,8 +64,6 @@ class ResultMaker:
         warnings = [*facts.warnings, *store_warnings]
         if main.caption is None:
             warnings.append(_NOTHING_TO_SEE if whole is None else "every sentence was blocked")
-        if event.transcript:
-            warnings.append("the transcript was not used: this release has no genre model")
         return CaptionEvent(
             event_id=hashlib.sha256(event.model_dump_json().encode()).hexdigest()[:32],
             clip_id=event.clip_id,

@@ -75,6 +75,14 @@ class RuntimeSettings(Settings):
     )
 
 
+class SpeechSettings(Settings):
+    """The speech recogniser"""
+
+    speech_model: str = Field(
+        "openai/whisper-base", description="A Whisper model on Hugging Face, or a folder with one"
+    )
+
+
 class DeviceSettings(RuntimeSettings):
     """Running the networks in process"""
 
@@ -129,7 +137,7 @@ class WritingSettings(Settings):
     gender_neutral: bool = Field(False, description='Say "person" in place of gendered words')
 
 
-class PipelineSettings(WritingSettings, DecoderSettings, ModelSettings):
+class PipelineSettings(WritingSettings, DecoderSettings, GenreSettings, ModelSettings):
     """Captioning"""
 
     frame_stride: PositiveInt | None = Field(
@@ -141,12 +149,19 @@ class PipelineSettings(WritingSettings, DecoderSettings, ModelSettings):
     labels: Annotated[tuple[Label, ...], NoDecode, _COMMAS] = Field(
         (), max_length=1000, description="Your own tags to score in every clip, comma-separated"
     )
+    speech: bool = Field(
+        False, description="Recognise speech, for the genres of clips without a transcript"
+    )
     max_bytes: PositiveInt = Field(100 * 2**30, description="Largest file or download")
     max_work_seconds: PositiveFloat = Field(12 * 3600, description="Longest time spent on a clip")
     source_retry_seconds: PositiveFloat = Field(5, description=_SOURCE_RETRY_HELP)
 
 
-class CaptionerSettings(PipelineSettings, DeviceSettings):
+class InferenceSettings(SpeechSettings, DeviceSettings):
+    """All the networks, in process."""
+
+
+class CaptionerSettings(PipelineSettings, InferenceSettings):
     """`reelcap caption`, `reelcap evaluate` and the library."""
 
 
@@ -154,7 +169,7 @@ class TrainSettings(DecoderSettings, DeviceSettings):
     """`reelcap train`."""
 
 
-class ServeSettings(ModelSettings, RuntimeSettings):
+class ServeSettings(ModelSettings, SpeechSettings, RuntimeSettings):
     """Triton's models"""
 
     model_store: DirectoryPath | None = Field(

@@ -8,8 +8,6 @@ from pathlib import Path
 from reelcap.errors import UsageError
 from reelcap.text_files import read_text
 
-SUFFIXES = (".txt", ".srt", ".vtt")
-
 _TIME = r"\d+(?::\d+){1,2}(?:[.,:]\d+)?"
 _TIMING = re.compile(rf"^[^\S\n]*{_TIME}\s*-+>\s*{_TIME}.*", re.MULTILINE)
 _NUMBER_OF_NEXT_CUE = re.compile(r"\n[^\S\n]*\d+\Z")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 NO_WORD = ""  # in a slot: the chance that nothing was said there
 
+Hypotheses = list[tuple[str, float]]  # a window's texts and log probabilities, best first
 ConfusionNetwork = Sequence[Mapping[str, float]]  # per time slot, each candidate word's chance
 
 

@@ -9,6 +9,7 @@ from reelcap.bundle import Bundle
 from reelcap.inference import WriteSentences
 from reelcap.rerank import Scorers, Sentences, confidences, weighted_sum
 from reelcap.settings import WritingSettings
+from reelcap.stages import timed
 from reelcap.tagging.cache import Candidate, Draft
 from reelcap.tagging.tagger import Tagger, centre
 from reelcap.wording import barred_keys, read_blocked_phrases
@@ -32,6 +33,7 @@ class Writer:
         choices = hashlib.sha256(self._barred.tobytes() + self._is_tag_allowed.tobytes())
         self.version = f"{bundle.version}-{choices.hexdigest()}-{sorted(self._weights.items())}"
 
+    @timed("rerank")
     def draft(self, features: Features) -> list[Draft]:
         """Of at most MAX_BATCH_SEGMENTS segments."""
         return [
@@ -41,7 +43,8 @@ class Writer:
 
     def sentences(self, features: Features) -> list[Sentences]:
         tagged = self._tagger.tag(centre(features, self._means))
-        beams = self._write(tagged.contexts, self._barred)
+        with timed("lstm"):
+            beams = self._write(tagged.contexts, self._barred)
         return [
             Sentences(beams.words[row, found], beams.log_probabilities[row, found], tagged, row)
             for row, found in enumerate(np.isfinite(beams.log_probabilities))

@@ -10,6 +10,7 @@ from reelcap.errors import UsageError
 from reelcap.inputs import Fields, events_for, listed_clips, named_clips
 from reelcap.messages import ClipEvent
 from reelcap.settings import Settings
+from reelcap.sidecars import with_transcripts
 
 
 def add_settings(parser: argparse.ArgumentParser, kind: type[Settings]) -> None:
@@ -53,6 +54,12 @@ def add_clips(parser: argparse.ArgumentParser) -> None:
         "--tag", action="append", dest="tags", metavar="TAG", help="known to be there; repeatable"
     )
     parser.add_argument(
+        "--transcript",
+        type=Path,
+        metavar="PATH",
+        help="a .txt, .srt or .vtt file; or a folder of them, named as the clips are",
+    )
+    parser.add_argument(
         "--include-embedding", action="store_true", default=None, help="also give CLIP vectors"
     )
 
@@ -70,7 +77,8 @@ def given_events(
     """Flags fill in what a list leaves open."""
     names = ("start_seconds", "end_seconds", "tags", "include_embedding")
     defaults = {name: getattr(arguments, name) for name in names} | more
-    return events_for([defaults | clip for clip in clips])
+    events = events_for([defaults | clip for clip in clips])
+    return with_transcripts(events, arguments.transcript) if arguments.transcript else events
 
 
 def positive_int(text: str) -> int:

@@ -5,10 +5,12 @@ import html
 import io
 from collections.abc import Callable, Iterable
 
-from reelcap.messages import CaptionEvent, ClipFailure, Result, printable
+from reelcap.messages import CaptionEvent, ClipFailure, Genre, Result, printable
 
-CSV_COLUMNS = "clip_id uri start_seconds end_seconds caption confidence tags warnings error".split()
-_SHOWN_TAGS = 5
+CSV_COLUMNS = (
+    "clip_id uri start_seconds end_seconds caption confidence tags genres warnings error".split()
+)
+_SHOWN_TAGS, _SHOWN_GENRES = 5, 3
 
 
 def as_text(result: Result) -> str:
@@ -18,10 +20,16 @@ def as_text(result: Result) -> str:
     lines = [f"{result.clip_id}: {result.caption or '(no caption)'}"]
     if result.tags:
         lines.append(f"  tags: {', '.join(tag.tag for tag in result.tags[:_SHOWN_TAGS])}")
+    if result.genres:
+        lines.append(f"  genres: {best_genres(result.genres)}")
     if len(result.segments) > 1:
         lines += [f"  {clock(s.start_seconds)[:-4]}  {s.caption or '-'}" for s in result.segments]
     lines += [f"  warning: {warning}" for warning in result.warnings]
     return "".join(f"{printable(line)}\n" for line in lines)
+
+
+def best_genres(genres: list[Genre]) -> str:
+    return ", ".join(f"{each.genre} {each.score:.2f}" for each in genres[:_SHOWN_GENRES])
 
 
 def as_json(result: Result) -> str:
@@ -32,7 +40,7 @@ def as_csv(result: Result) -> str:
     """A row for each segment."""
     clip = [result.clip_id, result.uri]
     if isinstance(result, ClipFailure):
-        return csv_lines([[*clip, *[None] * 6, f"{result.error.code}: {result.error.message}"]])
+        return csv_lines([[*clip, *[None] * 7, f"{result.error.code}: {result.error.message}"]])
     return csv_lines(
         [
             *clip,
@@ -41,6 +49,7 @@ def as_csv(result: Result) -> str:
             segment.caption,
             segment.confidence,
             "; ".join(tag.tag for tag in segment.tags),
+            best_genres(result.genres),
             "; ".join(result.warnings),
             None,
         ]

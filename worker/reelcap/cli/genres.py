@@ -8,8 +8,10 @@ from typing import get_args
 
 import numpy as np
 
+from reelcap.bundle import check_room_for_bundle
 from reelcap.cli import flags
-from reelcap.cli.train import _check_before_long_work
+from reelcap.cli.formats import best_genres
+from reelcap.encoders import SENTENCE_NETWORK
 from reelcap.errors import UsageError
 from reelcap.genres.bundle import GenreMethod, needs_embeddings
 from reelcap.genres.fused import Embed
@@ -23,7 +25,6 @@ from reelcap.transcripts import Transcript
 log = logging.getLogger(__name__)
 
 _BATCH = 64
-_SHOWN_GENRES = 3
 
 
 class GenreCommandSettings(GenreSettings, DeviceSettings):
@@ -73,7 +74,7 @@ def _train(arguments: argparse.Namespace) -> None:
         raise UsageError("--descriptions works with the method fused only")
     _, transcripts, genres = read_transcripts(arguments.table, labelled=True)
     descriptions = arguments.descriptions and read_descriptions(arguments.descriptions, genres)
-    _check_before_long_work(out, arguments.overwrite)
+    check_room_for_bundle(out, arguments.overwrite)
 
     from reelcap.training.genres.train import train
 
@@ -121,9 +122,9 @@ def _lazy_encoder(settings: DeviceSettings) -> Embed:
 
     @cache
     def encoder() -> Embed:
-        from reelcap.inference.sentences import load_sentence_encoder
+        from reelcap.inference.local import load_text_encoder
 
-        return load_sentence_encoder(settings.device, settings)
+        return load_text_encoder(SENTENCE_NETWORK, settings.device, settings)
 
     def embed(texts: Sequence[str]) -> np.ndarray:
         return encoder()(texts)
@@ -143,5 +144,4 @@ def _as_json(clip_id: str, genres: list[Genre]) -> str:
 
 
 def _as_text(clip_id: str, genres: list[Genre]) -> str:
-    best = ", ".join(f"{each.genre} {each.score:.2f}" for each in genres[:_SHOWN_GENRES])
-    return f"{printable(clip_id)}\t{printable(best)}"
+    return f"{printable(clip_id)}\t{printable(best_genres(genres))}"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from reelcap.cli import flags
 from reelcap.cli.formats import clock
+from reelcap.encoders import TEXT_TOWER
 from reelcap.messages import printable
 from reelcap.search import Hit, best_hits, searchable_results
 from reelcap.settings import DeviceSettings
@@ -29,7 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
     settings = DeviceSettings.load(**flags.given_settings(arguments, DeviceSettings))
     results = searchable_results(arguments.results)
     first = next(results)  # a wrong file is refused before any network loads
-    (query,) = load_text_encoder(settings.device, settings)([" ".join(arguments.text)])
+    (query,) = load_text_encoder(TEXT_TOWER, settings.device, settings)([" ".join(arguments.text)])
     for hit in best_hits(chain([first], results), query, arguments.top):
         print(json.dumps(asdict(hit), ensure_ascii=False) if arguments.json else _as_text(hit))
     return 0

@@ -1,12 +1,11 @@
 import argparse
 import logging
-import tempfile
 from pathlib import Path
 from typing import get_args
 
 from pydantic import ValidationError
 
-from reelcap.bundle import MANIFEST_FILE, Bundle, Manifest
+from reelcap.bundle import Bundle, Manifest, check_room_for_bundle
 from reelcap.cli import flags
 from reelcap.errors import UsageError
 from reelcap.messages import explain
@@ -68,7 +67,7 @@ def run(arguments: argparse.Namespace) -> int:
     dataset, held_back = _datasets(arguments.folder, arguments.held_back)
     if arguments.categories and not categories.keys() & dataset.clips.keys():
         raise UsageError(f"no clip_id in {arguments.categories} is that of a clip to train on")
-    _check_before_long_work(arguments.out, arguments.overwrite)
+    check_room_for_bundle(arguments.out, arguments.overwrite)
 
     from reelcap.training.train import Plan, Trainer
 
@@ -123,13 +122,3 @@ def _report_score(manifest: Manifest) -> None:
     if "base_cider_d" in facts:
         line += f", against {facts['base_cider_d']} before fine-tuning"
     print(line)
-
-
-def _check_before_long_work(out: Path, overwrite: bool) -> None:
-    if (out / MANIFEST_FILE).exists() and not overwrite:
-        raise UsageError(f"{out} already holds a bundle; choose another, or add --overwrite")
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=out).close()
-    except OSError as error:
-        raise UsageError(f"cannot write to {out}: {error.strerror}") from None

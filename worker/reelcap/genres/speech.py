@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 
 from reelcap.genres.confusions import confusion_network
-from reelcap.transcripts import Transcript
+from reelcap.transcripts import Hypotheses, Transcript
 
 
-def transcript_of(windows: Iterable[list[tuple[str, float]]]) -> Transcript:
+def transcript_of(windows: Iterable[Hypotheses]) -> Transcript:
     """Each window gives texts with log probabilities, best first. No speech gives the text ""."""
     texts: list[str] = []
     slots: list[Mapping[str, float]] = []

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reelcap.genres.bundle import GenreBundle, needs_embeddings
+from reelcap.genres.bundle import GenreBundle
 from reelcap.genres.crf import Windows, slots_of
 from reelcap.genres.dbn import log_joint
 from reelcap.genres.fused import Embed, fused_rows
@@ -17,12 +17,11 @@ from reelcap.words import Vocabulary
 
 
 class GenreTagger:
-    """Safe to call from many threads, if `embed` is. It is called only if `needs_embeddings`."""
+    """Safe to call from many threads, if `embed` is. Only the fused method calls it."""
 
     def __init__(self, folder: Path, embed: Embed) -> None:
         bundle = GenreBundle.load(folder)
         self.genres, self.version = bundle.genres, bundle.version
-        self.needs_embeddings = needs_embeddings(bundle.method)
         self._logits = _scorer(bundle, embed)
 
     def tag(self, transcripts: Sequence[Transcript]) -> list[list[Genre]]:

@@ -6,7 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from reelcap.encoders import CONVNET, Encoder
+from reelcap.encoders import CONVNET, TEXT_TOWER, Encoder
+from reelcap.transcripts import Hypotheses
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,14 @@ class Inference(Protocol):
     def encode_frames(self, frames_rgb: np.ndarray, encoder: Encoder = CONVNET) -> np.ndarray:
         """(frames, side, side, 3) uint8 -> (frames, feature)."""
 
-    def encode_texts(self, texts: Sequence[str]) -> np.ndarray:
-        """-> (texts, feature) in the ConvNet's space, unit length."""
+    def encode_texts(self, texts: Sequence[str], encoder: Encoder = TEXT_TOWER) -> np.ndarray:
+        """-> (texts, feature), unit length."""
+
+    def speech_version(self) -> str:
+        """Of the model behind `recognise`."""
+
+    def recognise(self, sound: np.ndarray) -> Hypotheses:
+        """(samples,) int16, up to 30 s at 16 kHz. Empty where nothing is said."""
 
     def write_sentences(self, contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
         """(segments, context), and the keys of phrases that no sentence may hold."""

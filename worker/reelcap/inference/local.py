@@ -2,16 +2,21 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import cache, partial
-from typing import Protocol
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
 from reelcap.bundle import Bundle
 from reelcap.encoders import CONVNET, TEXT_TOWER, Encoder
 from reelcap.inference import Beams, WriteSentences, openvino_runtime
-from reelcap.settings import DeviceSettings, RuntimeSettings
+from reelcap.settings import InferenceSettings, RuntimeSettings
+from reelcap.transcripts import Hypotheses
+
+if TYPE_CHECKING:
+    from reelcap.inference.whisper import Recogniser
+
+T = TypeVar("T")
 
 
 class Pretrained(Protocol):
@@ -31,11 +36,17 @@ def load_pretrained(encoder: Encoder, device: str, settings: RuntimeSettings) ->
 
 
 def load_text_encoder(
-    device: str, settings: RuntimeSettings
+    encoder: Encoder, device: str, settings: RuntimeSettings
 ) -> Callable[[Sequence[str]], np.ndarray]:
     from reelcap.inference.texts import TextEncoder  # most runs need no tokenizer
 
-    return TextEncoder(load_pretrained(TEXT_TOWER, device, settings), settings.cache_dir)
+    return TextEncoder(load_pretrained(encoder, device, settings), encoder, settings.cache_dir)
+
+
+def load_recogniser(source: str, device: str, settings: RuntimeSettings) -> "Recogniser":
+    from reelcap.inference.whisper import Recogniser
+
+    return Recogniser(source, device, settings.cache_dir)
 
 
 def load_lstm(bundle: Bundle, device: str, settings: RuntimeSettings) -> WriteSentences:
@@ -47,28 +58,36 @@ def load_lstm(bundle: Bundle, device: str, settings: RuntimeSettings) -> WriteSe
 
 
 class LocalInference:
-    """The second network and the text tower load on first use."""
+    """All but the ConvNet and the LSTM load on first use."""
 
-    def __init__(self, bundle: Bundle, settings: DeviceSettings) -> None:
-        device = settings.device
-        self._pretrained = cache(partial(load_pretrained, device=device, settings=settings))
-        self._text_encoder = cache(partial(load_text_encoder, device, settings))
-        self._loading: dict[Encoder, threading.Lock] = defaultdict(threading.Lock)
-        self._precision = self._pretrained(CONVNET).precision
-        self._write = load_lstm(bundle, device, settings)
+    def __init__(self, bundle: Bundle, settings: InferenceSettings) -> None:
+        self._settings = settings
+        self._loaded: dict[Hashable, Any] = {}
+        self._loading: dict[Hashable, threading.Lock] = defaultdict(threading.Lock)
+        self._precision = self._once(load_pretrained, CONVNET).precision
+        self._write = load_lstm(bundle, settings.device, settings)
 
     def precision(self) -> str:
         return self._precision
 
     def encode_frames(self, frames_rgb: np.ndarray, encoder: Encoder = CONVNET) -> np.ndarray:
-        with self._loading[encoder]:
-            network = self._pretrained(encoder)
-        return network(frames_rgb)
+        return self._once(load_pretrained, encoder)(frames_rgb)
 
-    def encode_texts(self, texts: Sequence[str]) -> np.ndarray:
-        with self._loading[TEXT_TOWER]:
-            network = self._text_encoder()
-        return network(texts)
+    def encode_texts(self, texts: Sequence[str], encoder: Encoder = TEXT_TOWER) -> np.ndarray:
+        return self._once(load_text_encoder, encoder)(texts)
+
+    def speech_version(self) -> str:
+        return self._once(load_recogniser, self._settings.speech_model).version
+
+    def recognise(self, sound: np.ndarray) -> Hypotheses:
+        return self._once(load_recogniser, self._settings.speech_model)(sound)
 
     def write_sentences(self, contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
         return self._write(contexts, barred_phrases)
+
+    def _once(self, load: Callable[[Any, str, RuntimeSettings], T], which: Hashable) -> T:
+        with self._loading[which]:
+            if which not in self._loaded:
+                self._loaded[which] = load(which, self._settings.device, self._settings)
+        network: T = self._loaded[which]
+        return network

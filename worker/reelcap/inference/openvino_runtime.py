@@ -75,7 +75,7 @@ class Pretrained:
         name = f"{encoder.name}-{encoder.version}"
         self._network = Network(settings.cache_dir, name, encoder.name, self.precision)
         # Frames go one by one, so that no feature depends on its batch.
-        self._rows_per_call = _TEXTS_PER_CALL if encoder.reads_tokens else 1
+        self._rows_per_call = _TEXTS_PER_CALL if encoder.max_tokens else 1
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         return self._network.across_cores(self._network, rows, self._rows_per_call)[0]

@@ -10,25 +10,20 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 from reelcap.arrays import unit
-from reelcap.encoders import TEXT_TOWER, Encoder
+from reelcap.encoders import Encoder
 from reelcap.errors import DeploymentFault, UsageError
 
-_CLIP_TOKENS = 77  # all that CLIP reads, its two markers included
 _SURROGATE = re.compile("[\ud800-\udfff]")  # stands for a byte that was not UTF-8
 
 
 class TextEncoder:
     def __init__(
-        self,
-        network: Callable[[np.ndarray], np.ndarray],
-        cache_dir: Path,
-        encoder: Encoder = TEXT_TOWER,
-        max_tokens: int = _CLIP_TOKENS,
+        self, network: Callable[[np.ndarray], np.ndarray], encoder: Encoder, cache_dir: Path
     ) -> None:
         self._network, self._width = network, encoder.width
         self._tokenizer = Tokenizer.from_file(str(_tokenizer_file(encoder, cache_dir)))
         self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(max_tokens)
+        self._tokenizer.enable_truncation(encoder.max_tokens)
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         """-> (texts, feature), unit length."""

@@ -40,14 +40,13 @@ class _Recorded:
             for size in _RECORDED_BATCHES:
                 convnet(self._frames[:size])  # cuDNN picks its kernels on the first call
                 graph = torch.cuda.CUDAGraph()
-                with torch.cuda.graph(
-                    graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"
-                ):
+                stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+                with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
                     self._graphs[size] = graph, convnet(self._frames[:size])
 
     def __call__(self, frames_rgb: Tensor) -> Tensor:
         parts = []
-        for batch in frames_rgb.split(len(self._frames)):
+        for batch in torch.split(frames_rgb, len(self._frames)):
             graph, features = self._graphs[min(n for n in self._graphs if n >= len(batch))]
             self._frames[: len(batch)] = batch
             graph.replay()
@@ -65,7 +64,7 @@ class Pretrained:
         self._module: Callable[[Tensor], Tensor] = (
             _Recorded(module, self._device) if is_recorded else module
         )
-        self._joined = self._run if encoder.reads_tokens else Batching(self._run)
+        self._joined = self._run if encoder.max_tokens else Batching(self._run)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         return self._joined(rows)[0]

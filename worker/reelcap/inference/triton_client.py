@@ -1,6 +1,7 @@
 """The networks in one or more Triton servers, over gRPC."""
 
 import itertools
+import json
 import threading
 import time
 import zlib
@@ -12,16 +13,17 @@ from tritonclient import grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from reelcap.bundle import Bundle
-from reelcap.encoders import CONVNET, FRAME_SIDE, MAX_CHUNK_FRAMES, Encoder
+from reelcap.encoders import CONVNET, FRAME_SIDE, MAX_CHUNK_FRAMES, TEXT_TOWER, Encoder
 from reelcap.errors import BadClip, ErrorCode, ServiceCrashed, ServiceDown
 from reelcap.inference import Beams
 from reelcap.outages import backoff_seconds
 from reelcap.settings import WorkerSettings
+from reelcap.transcripts import Hypotheses
 
 T = TypeVar("T")
 
 _READY_SECONDS = 3
-_MAX_BATCH = 32  # as in model_repo/
+_MAX_TEXTS = 32  # as in model_repo/
 _CHANNEL_OPTIONS = [
     ("grpc.lb_policy_name", "round_robin"),  # over all the addresses of one name
     ("grpc.initial_reconnect_backoff_ms", 200),
@@ -41,23 +43,28 @@ class _Server:
             root_certificates=settings.triton_ca_file,
             channel_args=_CHANNEL_OPTIONS,
         )
-        self.precision = ""
+        self.precision = self.speech_version = ""
         self.fault: ServiceDown | None = ServiceDown(f"Triton at {url} has not answered yet")
         self._failures, self._retry_at = 0, 0.0
         self._checking = threading.Lock()
 
     def encode_frames(self, frames_rgb: np.ndarray, encoder: Encoder) -> np.ndarray:
         reply = self._infer("frame_encoder", encoder, frames_rgb=frames_rgb)
-        self.precision = reply.as_numpy("precision")[0, 0].decode()
+        if encoder == CONVNET:
+            self.precision = reply.as_numpy("precision")[0, 0].decode()
         features: np.ndarray = reply.as_numpy("features")
         return features
 
-    def encode_texts(self, texts: np.ndarray) -> np.ndarray:
+    def encode_texts(self, texts: np.ndarray, encoder: Encoder) -> np.ndarray:
         """(texts, 1) bytes."""
-        batches = np.split(texts, range(_MAX_BATCH, len(texts), _MAX_BATCH))
-        return np.vstack(
-            [self._infer("text_encoder", texts=b).as_numpy("vectors") for b in batches]
-        )
+        batches = np.split(texts, range(_MAX_TEXTS, len(texts), _MAX_TEXTS))
+        replies = [self._infer("text_encoder", encoder, texts=batch) for batch in batches]
+        return np.vstack([reply.as_numpy("vectors") for reply in replies])
+
+    def recognise(self, sound: np.ndarray) -> Hypotheses:
+        reply = self._infer("speech_recogniser", sound=sound[None])
+        self.speech_version = reply.as_numpy("version")[0, 0].decode()
+        return [(text, score) for text, score in json.loads(reply.as_numpy("hypotheses")[0, 0])]
 
     def write_sentences(self, contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
         # Every input has a row per context, and none may be empty; no phrase has the key 0.
@@ -72,15 +79,7 @@ class _Server:
         try:
             if self.fault and time.monotonic() >= self._retry_at:
                 self._client.is_server_ready(client_timeout=_READY_SECONDS)
-                self.write_sentences(
-                    np.zeros((1, self._bundle.context_width), np.float32), np.zeros(0, np.uint64)
-                )
-                # As large as real input, so that a server too small for any clip blames none.
-                frames = np.zeros((MAX_CHUNK_FRAMES, FRAME_SIDE, FRAME_SIDE, 3), np.uint8)
-                if self._settings.labels:
-                    self.encode_texts(np.array([[b"a video"]]))
-                for encoder in reversed(self._bundle.encoders(self._settings.rerankers)):
-                    self.encode_frames(frames, encoder)
+                self._ask_known_inputs()
                 self.fault, self._failures = None, 0
         except InferenceServerException as error:
             self.fault = self.explain(error)
@@ -92,6 +91,20 @@ class _Server:
     def explain(self, error: InferenceServerException) -> ServiceDown:
         reason = str(error.message()).partition("\n")[0]
         return ServiceDown(f"Triton at {self.url} failed: {reason}")
+
+    def _ask_known_inputs(self) -> None:
+        settings, bundle = self._settings, self._bundle
+        self.write_sentences(
+            np.zeros((1, bundle.context_width), np.float32), np.zeros(0, np.uint64)
+        )
+        if settings.labels:
+            self.encode_texts(np.array([[b"a video"]]), TEXT_TOWER)
+        if settings.speech:
+            self.recognise(np.zeros(1, np.int16))
+        # As large as real input, so that a server too small for any clip blames none.
+        frames = np.zeros((MAX_CHUNK_FRAMES, FRAME_SIDE, FRAME_SIDE, 3), np.uint8)
+        for encoder in bundle.encoders(settings.rerankers):
+            self.encode_frames(frames, encoder)
 
     def _infer(self, model: str, encoder: Encoder = CONVNET, **arrays: np.ndarray) -> Any:
         inputs = [
@@ -115,9 +128,16 @@ class TritonInference:
     def encode_frames(self, frames_rgb: np.ndarray, encoder: Encoder = CONVNET) -> np.ndarray:
         return self._call(lambda server: server.encode_frames(frames_rgb, encoder), frames_rgb)
 
-    def encode_texts(self, texts: Sequence[str]) -> np.ndarray:
+    def encode_texts(self, texts: Sequence[str], encoder: Encoder = TEXT_TOWER) -> np.ndarray:
         rows = np.array([[text.encode()] for text in texts])
-        return self._call(lambda server: server.encode_texts(rows), rows)
+        return self._call(lambda server: server.encode_texts(rows, encoder), rows)
+
+    def speech_version(self) -> str:
+        self._healthy_server()
+        return "+".join(sorted({server.speech_version for server in self._servers} - {""}))
+
+    def recognise(self, sound: np.ndarray) -> Hypotheses:
+        return self._call(lambda server: server.recognise(sound), sound)
 
     def write_sentences(self, contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
         return self._call(lambda server: server.write_sentences(contexts, barred_phrases), contexts)

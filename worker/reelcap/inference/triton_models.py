@@ -5,16 +5,19 @@ import os
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import triton_python_backend_utils as triton
 
-from reelcap.encoders import CONVNET, FRAME_SIDE, SECOND_NETWORK, TEXT_TOWER
+from reelcap.encoders import CONVNET, FRAME_SIDE, SECOND_NETWORK, SENTENCE_NETWORK, TEXT_TOWER
 from reelcap.errors import DeploymentFault
-from reelcap.inference.local import Pretrained, load_pretrained, load_text_encoder
+from reelcap.inference.local import Pretrained, load_pretrained, load_recogniser, load_text_encoder
 from reelcap.inference.shelf import BundleShelf
 from reelcap.jobs import Job
+from reelcap.processes import usable_cores
 from reelcap.settings import ServeSettings
 
 Outputs = dict[str, np.ndarray]
@@ -131,17 +134,44 @@ class FrameEncoderModel(_BatchingModel):
 
 class TextEncoderModel(_BatchingModel):
     def load(self, device: str, settings: ServeSettings) -> None:
-        self._encoder = _OnDemand(TEXT_TOWER.name, lambda: load_text_encoder(device, settings))
+        self._encoders = {
+            each.version: _OnDemand(each.name, partial(load_text_encoder, each, device, settings))
+            for each in (TEXT_TOWER, SENTENCE_NETWORK)
+        }
 
     def read(self, request: Any, parameters: dict[str, Any]) -> tuple[Hashable, np.ndarray]:
-        return self._encoder.get(), _input(request, "texts")
+        wanted = parameters.get("feature_version", TEXT_TOWER.version)
+        if wanted not in self._encoders:
+            raise DeploymentFault(f"it makes vectors {' and '.join(self._encoders)}, not {wanted}")
+        return self._encoders[wanted].get(), _input(request, "texts")
 
     def run(self, kind: Callable[[list[str]], np.ndarray], rows: np.ndarray) -> Outputs:
         return {"vectors": kind([text.decode() for text in rows[:, 0]])}
 
     def self_test(self) -> None:
-        if self._encoder.is_loaded:
-            self._encoder.get()(["a video"])
+        for encoder in self._encoders.values():
+            if encoder.is_loaded:
+                encoder.get()(["a video"])
+
+
+class SpeechRecogniserModel(_BatchingModel):
+    def load(self, device: str, settings: ServeSettings) -> None:
+        source = settings.speech_model
+        self._recogniser = _OnDemand(source, partial(load_recogniser, source, device, settings))
+        self._threads = ThreadPoolExecutor(usable_cores())
+
+    def read(self, request: Any, parameters: dict[str, Any]) -> tuple[Hashable, np.ndarray]:
+        sounds = _input(request, "sound")  # of different lengths, so they join only as objects
+        return self._recogniser.get(), np.fromiter(sounds, object, len(sounds))
+
+    def run(self, kind: Any, rows: np.ndarray) -> Outputs:
+        heard = [[json.dumps(hypotheses).encode()] for hypotheses in self._threads.map(kind, rows)]
+        version = np.full((len(rows), 1), kind.version.encode(), object)
+        return {"hypotheses": np.array(heard, object), "version": version}
+
+    def self_test(self) -> None:
+        if self._recogniser.is_loaded:
+            self._recogniser.get()(np.zeros(1, np.int16))
 
 
 class CaptionerModel(_BatchingModel):

@@ -17,8 +17,6 @@ from reelcap.inference.prepared import prepared
 from reelcap.processes import usable_cores
 from reelcap.words import split_words
 
-DEFAULT_SOURCE = "openai/whisper-base"
-
 _FORMAT = 1  # raise it when models/whisper.py writes something else
 _BEAMS = 4
 _MAX_LENGTH = 300  # far more tokens than a part can hold; it ends a loop sooner
@@ -41,7 +39,7 @@ class Recogniser:
     def __init__(self, source: str, device: str, cache_dir: Path) -> None:
         """`source` is a name on Hugging Face, or a folder with the same files."""
         if not all(map(find_spec, ("ctranslate2", "silero_vad", "transformers"))):
-            raise UsageError("speech recognition needs an extra: pip install 'reelcap[speech]'")
+            raise UsageError("speech recognition needs an extra: pip install '.[speech]'")
         import ctranslate2
 
         self._as_tensor = ctranslate2.StorageView.from_array

@@ -18,7 +18,7 @@ from reelcap.processes import exit_with_parent
 
 def pretrained(encoder: Encoder, precision: str) -> ExportedProgram:
     module = load_encoder(encoder)
-    if encoder.reads_tokens:
+    if encoder.max_tokens:
         tokens, any_shape = torch.ones(2, 3, dtype=torch.int64), {0: Dim.AUTO, 1: Dim.AUTO}
         return torch.export.export(module, (tokens,), dynamic_shapes=(any_shape,))
     frame = torch.zeros(1, FRAME_SIDE, FRAME_SIDE, 3, dtype=torch.uint8)

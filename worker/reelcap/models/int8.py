@@ -68,7 +68,7 @@ def calibrate(network: nn.Module, frames_rgb: Tensor) -> dict[str, Tensor]:
     layers = [(name, layer) for name, layer in network.named_modules() if isinstance(layer, kinds)]
     for name, layer in layers[1:-1]:  # the pixels and the last feature map stay in float
         layer.register_forward_hook(partial(record, name))
-    for batch in frames_rgb.split(4):
+    for batch in torch.split(frames_rgb, 4):
         network(batch)
     return {name: torch.cat(rows).mean(0) for name, rows in means.items()} | {
         name: torch.cat(rows).quantile(_PEAK_QUANTILE) for name, rows in peaks.items()

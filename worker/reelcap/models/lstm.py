@@ -55,7 +55,7 @@ class BeamStep(nn.Module):
     def __init__(self, model: SentenceModel) -> None:
         super().__init__()
         from_inputs, from_hidden, input_bias, hidden_bias = model.lstm.parameters()
-        from_words, from_gist = from_inputs.split(WORD_WIDTH, 1)
+        from_words, from_gist = torch.split(from_inputs, WORD_WIDTH, 1)
         self.model = model
         self.word_gates = nn.Buffer(model.words.weight @ from_words.T + input_bias + hidden_bias)
         self.from_gist = nn.Buffer(from_gist.contiguous())

@@ -57,8 +57,8 @@ class _Layer(nn.Module):
         )
         heads = functional.scaled_dot_product_attention(query, key, value)
         states = self.attention_norm(states + self.join_heads(heads.transpose(1, 2).flatten(2)))
-        states = self.norm(states + self.perceptron(states))
-        return states
+        outputs: Tensor = self.norm(states + self.perceptron(states))
+        return outputs
 
 
 def _linear(weights: dict[str, Tensor], name: str) -> nn.Module:

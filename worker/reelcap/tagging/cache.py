@@ -4,20 +4,22 @@ import hashlib
 import zlib
 from collections.abc import Mapping
 from dataclasses import astuple
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from reelcap.arrays import Features, unit
 from reelcap.encoders import Encoder
-from reelcap.video.chunks import Sampling, VideoFacts
+from reelcap.transcripts import Transcript
+from reelcap.video.chunks import Listening, Sampling, VideoFacts
 
-_FORMAT = 1  # raise it when an entry's fields, or the choice of frames or sentences, change
+_FORMAT = 2  # raise it when an entry's fields, or the choice of frames or sentences, change
 
 
 class Entry(BaseModel):
     model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
+    holds: ClassVar[str]
 
     def encode(self) -> bytes:
         body = self.model_dump_json().encode()
@@ -37,6 +39,7 @@ class Entry(BaseModel):
 class Watched(Entry):
     """All that decoding and one network gave."""
 
+    holds = "features"
     facts: VideoFacts
     shot_starts_seconds: list[float]
     feature_bytes: bytes
@@ -67,20 +70,34 @@ class Draft(BaseModel):
 
 
 class Drafted(Entry):
+    holds = "sentences"
     drafts: list[Draft]
 
 
+class Heard(Entry):
+    """All that speech recognition gave."""
+
+    holds = "speech"
+    has_sound: bool
+    transcript: Transcript
+
+
+def heard_key(media_digest: str, window: Listening, speech_version: str) -> str:
+    return _key(Heard, media_digest, *astuple(window), speech_version)
+
+
 def watched_key(media_digest: str, sampling: Sampling, precision: str, encoder: Encoder) -> str:
-    return _key("features", media_digest, *astuple(sampling), precision, encoder.version)
+    return _key(Watched, media_digest, *astuple(sampling), precision, encoder.version)
 
 
 def drafted_key(features: Features, writer_version: str) -> str:
     stored = b"".join(rows.tobytes() for rows in vars(features).values() if rows is not None)
-    return _key("sentences", hashlib.sha256(stored).hexdigest(), writer_version)
+    return _key(Drafted, hashlib.sha256(stored).hexdigest(), writer_version)
 
 
-def _key(kind: str, *parts: object) -> str:
-    return f"reelcap:cache:{_FORMAT}:{kind}:{hashlib.sha256(repr(parts).encode()).hexdigest()[:40]}"
+def _key(kind: type[Entry], *parts: object) -> str:
+    digest = hashlib.sha256(repr(parts).encode()).hexdigest()[:40]
+    return f"reelcap:cache:{_FORMAT}:{kind.holds}:{digest}"
 
 
 def _checksum(body: bytes) -> bytes:

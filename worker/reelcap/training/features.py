@@ -88,7 +88,7 @@ class TextVectors:
 
     def __init__(self, settings: TrainSettings) -> None:
         self._settings = settings
-        self._encoder = cache(partial(load_text_encoder, settings.device, settings))
+        self._encoder = cache(partial(load_text_encoder, TEXT_TOWER, settings.device, settings))
 
     def encode(self, texts: Sequence[str]) -> np.ndarray:
         """-> (texts, feature)."""

@@ -19,6 +19,24 @@ class Sampling:
 
 
 @dataclass(frozen=True)
+class Listening:
+    """Asks for the sound, as arrays of up to 30 s."""
+
+    start_seconds: float = 0.0
+    end_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Stills:
+    """Asks for a picture at each time, with any black bars."""
+
+    times_seconds: tuple[float, ...]  # ascending
+
+
+Request = Sampling | Listening | Stills
+
+
+@dataclass(frozen=True)
 class FrameChunk:
     shot_start_seconds: float
     frames_rgb: np.ndarray  # (frames, side, side, 3), uint8
@@ -42,7 +60,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class VideoFacts:
-    """The last message about a clip."""
+    """The last message for a `Sampling`. For other requests it is None."""
 
     duration_seconds: float
     end_seconds: float  # of the part that was sampled

@@ -1,9 +1,11 @@
-"""A decoder: takes an open file and a `Sampling`, and sends back chunks, then facts."""
+"""A decoder: takes a request and an open file, and sends back what was asked for."""
 
 import resource
 import sys
 import time
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from typing import BinaryIO
@@ -12,14 +14,39 @@ import av
 
 from reelcap.errors import BadClip, ErrorCode
 from reelcap.processes import exit_with_parent
-from reelcap.video.chunks import Progress, Sampling
-from reelcap.video.sampling import Sampler
+from reelcap.video.chunks import Listening, Progress, Request, Sampling, Stills
+from reelcap.video.sampling import Sampler, too_long
 from reelcap.video.shots import chunks
+from reelcap.video.sound import sound_windows
+from reelcap.video.stills import stills
 
 _PROGRESS_SECONDS = 0.5
 
 
-def decode(file: BinaryIO, sampling: Sampling, max_seconds: float, parent: Connection) -> None:
+def answers(
+    file: BinaryIO, request: Request, max_seconds: float, on_packet: Callable[[float], None]
+) -> Iterator[object]:
+    open_sampler = partial(Sampler, file, max_seconds=max_seconds, on_packet=on_packet)
+    match request:
+        case Sampling():
+            with closing(open_sampler(request)) as sampler:
+                yield from chunks(sampler, request.every_sample)
+                yield sampler.facts()
+        case Listening(start_seconds, end_seconds):
+
+            def within_limit(position_seconds: float) -> None:  # sound can outlast the picture
+                if position_seconds > start_seconds + max_seconds + 1:
+                    raise too_long(max_seconds)
+                on_packet(position_seconds)
+
+            yield from sound_windows(file, start_seconds, end_seconds, within_limit)
+            yield None
+        case Stills(times_seconds):
+            yield from stills(open_sampler, times_seconds)
+            yield None
+
+
+def _reporter(parent: Connection) -> Callable[[float], None]:
     reported_at = time.monotonic()
 
     def report(position_seconds: float) -> None:
@@ -28,10 +55,7 @@ def decode(file: BinaryIO, sampling: Sampling, max_seconds: float, parent: Conne
             parent.send(Progress(position_seconds))
             reported_at = time.monotonic()
 
-    with closing(Sampler(file, sampling, max_seconds, report)) as sampler:
-        for chunk in chunks(sampler, sampling.every_sample):
-            parent.send(chunk)
-        parent.send(sampler.facts())
+    return report
 
 
 def main(connection_fd: int, memory_bytes: int, max_seconds: float) -> None:
@@ -42,10 +66,11 @@ def main(connection_fd: int, memory_bytes: int, max_seconds: float) -> None:
     parent = Connection(connection_fd)
     parent.send(Progress(0))  # ready
     while True:
-        sampling = parent.recv()
+        request = parent.recv()
         with open(recv_handle(parent), "rb", buffering=0) as file:
             try:
-                decode(file, sampling, max_seconds, parent)
+                for answer in answers(file, request, max_seconds, _reporter(parent)):
+                    parent.send(answer)
             except BadClip as error:
                 parent.send(error)
             except MemoryError:

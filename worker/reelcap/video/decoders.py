@@ -6,23 +6,33 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from multiprocessing import Pipe
 from multiprocessing.reduction import send_handle
-from typing import BinaryIO
+from typing import Any, BinaryIO
+
+import numpy as np
 
 from reelcap.errors import BadClip, DeploymentFault, ErrorCode
+from reelcap.jobs import stop_if
 from reelcap.processes import start_child, usable_cores
 from reelcap.settings import DecoderSettings
-from reelcap.video.chunks import FrameChunk, Progress, Sampling, VideoFacts
+from reelcap.video.chunks import (
+    FrameChunk,
+    Listening,
+    Progress,
+    Request,
+    Sampling,
+    Stills,
+    VideoFacts,
+)
 
 _TICK_SECONDS = 0.1
 _START_SECONDS = 60
 _SLOW_SECONDS = 2  # a clip that holds a decoder for longer no longer keeps others waiting
 _SLOW_DECODERS_PER_CORE = 5  # more than one partition can fill; few enough to bound memory
 
-Message = FrameChunk | Progress | VideoFacts | BadClip
+Message = FrameChunk | np.ndarray | Progress | VideoFacts | BadClip | None
 
 
 class DecoderLost(BadClip):
@@ -43,7 +53,7 @@ class _Decoder:
         self.is_ready = False
         self.is_midway = False
 
-    def begin(self, file: BinaryIO, sampling: Sampling, cancelled: threading.Event) -> None:
+    def begin(self, file: BinaryIO, request: Request, cancelled: threading.Event) -> None:
         self.is_midway = True
         if not self.is_ready:
             try:
@@ -52,7 +62,7 @@ class _Decoder:
                 raise DeploymentFault(f"a decoder cannot start: {error}") from None
             self.is_ready = True
         try:
-            self._connection.send(sampling)
+            self._connection.send(request)
             send_handle(self._connection, file.fileno(), self.process.pid)
         except OSError:
             raise self._crash() from None
@@ -60,8 +70,7 @@ class _Decoder:
     def receive(self, timeout_seconds: float, cancelled: threading.Event) -> Message:
         # Counted in ticks, so that time for which this process was frozen blames no clip.
         for _ in range(math.ceil(timeout_seconds / _TICK_SECONDS)):
-            if cancelled.is_set():
-                raise CancelledError
+            stop_if(cancelled)
             if self._connection.poll(_TICK_SECONDS):
                 try:
                     message: Message = self._connection.recv()
@@ -99,25 +108,51 @@ class DecoderPool:
         on_chunk: Callable[[FrameChunk], None],
         on_progress: Callable[[float], None] = lambda position_seconds: None,
     ) -> VideoFacts:
-        """`on_chunk` runs one chunk behind, so a short clip frees its decoder before inference."""
-        held: FrameChunk | None = None
+        facts = self._ask(file, sampling, cancelled, on_chunk, on_progress)
+        assert facts
+        return facts
+
+    def listen(
+        self,
+        file: BinaryIO,
+        window: Listening,
+        cancelled: threading.Event,
+        on_sound: Callable[[np.ndarray], None],
+    ) -> None:
+        self._ask(file, window, cancelled, on_sound)
+
+    def stills(self, file: BinaryIO, times: Stills, cancelled: threading.Event) -> list[np.ndarray]:
+        pictures: list[np.ndarray] = []
+        self._ask(file, times, cancelled, pictures.append)
+        return pictures
+
+    def _ask(
+        self,
+        file: BinaryIO,
+        request: Request,
+        cancelled: threading.Event,
+        on_part: Callable[[Any], None],
+        on_progress: Callable[[float], None] = lambda position_seconds: None,
+    ) -> VideoFacts | None:
+        """`on_part` runs one part behind, so a short clip frees its decoder before inference."""
+        held: FrameChunk | np.ndarray | None = None
         with self._lease(cancelled) as decoder:
-            decoder.begin(file, sampling, cancelled)
+            decoder.begin(file, request, cancelled)
             while True:
                 message = decoder.receive(self._settings.decoder_stall_seconds, cancelled)
                 if isinstance(message, Progress):
                     on_progress(message.position_seconds)
-                elif isinstance(message, FrameChunk):
-                    if held:
-                        on_chunk(held)
+                elif isinstance(message, FrameChunk | np.ndarray):
+                    if held is not None:
+                        on_part(held)
                     held = message
                 else:
                     decoder.is_midway = False
                     break
         if isinstance(message, BadClip):
             raise message
-        if held:
-            on_chunk(held)
+        if held is not None:
+            on_part(held)
         return message
 
     def close(self) -> None:
@@ -147,8 +182,7 @@ class DecoderPool:
         self._queue.append(ticket := object())
         try:
             while not (self._queue[0] is ticket and self._has_room()):
-                if cancelled.is_set():
-                    raise CancelledError
+                stop_if(cancelled)
                 self._changed.wait(_TICK_SECONDS)
         finally:
             self._queue.remove(ticket)

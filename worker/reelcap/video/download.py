@@ -6,7 +6,6 @@ import threading
 import time
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
-from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -19,6 +18,7 @@ from urllib3.exceptions import ConnectTimeoutError, HTTPError, LocationValueErro
 from urllib3.util import Url, parse_url
 
 from reelcap.errors import BadClip, DeploymentFault, ErrorCode, TryAgain
+from reelcap.jobs import stop_if
 from reelcap.video.trust import Trust
 
 _MAX_REDIRECTS = 10
@@ -44,8 +44,7 @@ class Body:
         for block in blocks:
             if self.file.tell() < _SLOWEST_BYTES_PER_SECOND * (time.monotonic() - started - 60):
                 raise TryAgain(f"the source sends under {_SLOWEST_BYTES_PER_SECOND} bytes a second")
-            if self.cancelled.is_set():
-                raise CancelledError
+            stop_if(self.cancelled)
             check_size(self.file.tell() + len(block), self.max_bytes)
             try:
                 self.file.write(block)

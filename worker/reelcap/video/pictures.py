@@ -22,7 +22,8 @@ _BAR_MISMATCH = FRAME_SIDE // 32
 class PictureMaker:
     """Keeps FFmpeg's scalers, whose set-up costs more than a frame, for a whole clip."""
 
-    def __init__(self) -> None:
+    def __init__(self, crop_bars: bool = True) -> None:
+        self._crop_bars = crop_bars
         self._whole, self._enlarged = VideoReformatter(), VideoReformatter()
 
     def picture(self, frame: VideoFrame) -> np.ndarray:
@@ -31,7 +32,7 @@ class PictureMaker:
         black = _BLACK_LEVEL << 8 * (picture.itemsize - 1)
         lit = picture[..., 1] > black  # green carries most of the brightness
         bar_rows, bar_columns = _bar_width(lit), _bar_width(lit.T)
-        if bar_rows or bar_columns:
+        if self._crop_bars and (bar_rows or bar_columns):
             # Scale again so that the content alone has the right size, and lose no detail.
             top, left = _enlarged_bar(bar_rows), _enlarged_bar(bar_columns)
             picture = _scale(self._enlarged, frame, FRAME_SIDE + 2 * left, FRAME_SIDE + 2 * top)

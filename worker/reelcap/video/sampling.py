@@ -52,13 +52,13 @@ class Sampler:
         self._rewind()
         return is_reached
 
-    def samples(self) -> Iterator[Sample]:
+    def samples(self, maker: PictureMaker | None = None) -> Iterator[Sample]:
         if self._timeline.claimed_seconds and self.lasts(self._max_seconds + 1):
-            raise self._too_long()
-        maker = PictureMaker()
+            raise too_long(self._max_seconds)
+        maker = maker or PictureMaker()
         for time_seconds, frame in self._frames_in_window():
             if time_seconds > self._start + self._max_seconds:
-                raise self._too_long()
+                raise too_long(self._max_seconds)
             self._frames += 1
             # Should a sample have been skipped after all, the next frame stands in.
             if frame is None or self._frames <= self._samples * self._stride:
@@ -121,6 +121,7 @@ class Sampler:
         self._timeline.close()
         self._timeline = self._open()
 
-    def _too_long(self) -> BadClip:
-        problem = f"the video is longer than max_duration_seconds ({self._max_seconds:g})"
-        return BadClip(ErrorCode.LIMIT_EXCEEDED, f"{problem}; caption it in windows")
+
+def too_long(max_seconds: float) -> BadClip:
+    problem = f"the video is longer than max_duration_seconds ({max_seconds:g})"
+    return BadClip(ErrorCode.LIMIT_EXCEEDED, f"{problem}; caption it in windows")

@@ -7,7 +7,6 @@ import stat
 import tempfile
 import threading
 from collections.abc import Iterator
-from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +15,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import unquote
 
 from reelcap.errors import BadClip, DeploymentFault, ErrorCode, TryAgain
+from reelcap.jobs import stop_if
 from reelcap.video.download import BLOCK_BYTES, Body, check_size, download
 from reelcap.video.trust import Trust, scheme_of
 
@@ -143,8 +143,7 @@ def _digest(file: BinaryIO, cancelled: threading.Event) -> str:
     try:
         file.seek(0)
         while block := file.read(BLOCK_BYTES):
-            if cancelled.is_set():
-                raise CancelledError
+            stop_if(cancelled)
             digest.update(block)
     except OSError as error:
         raise TryAgain(f"cannot read the file: {error.strerror}") from None

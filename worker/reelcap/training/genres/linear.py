@@ -1,6 +1,7 @@
 """Linear models, and their weighted sum as one calibrated linear model."""
 
 import logging
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -49,6 +50,7 @@ def matrix_of(rows: Sequence[Row]) -> csr_matrix:
 
 def stack(learners: Sequence[Learner], features: csr_matrix, labels: np.ndarray) -> Linear:
     """Weighs the learners by how they score transcripts that they have not seen."""
+    warnings.filterwarnings("ignore", "The number of unique classes")  # we warn of rare genres
     scores, truths = [], []
     for kept, held_back in folds(labels, _FOLDS):
         models = [learn(features[kept], labels[kept]) for learn in learners]

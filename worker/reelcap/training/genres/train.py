@@ -18,6 +18,7 @@ from reelcap.transcripts import Transcript
 
 log = logging.getLogger(__name__)
 
+_MAX_GENRES = 200
 _FEW_PER_GENRE = 5
 
 
@@ -47,10 +48,10 @@ def _examples(transcripts: Sequence[Transcript], genres: Sequence[str]) -> Examp
     if silent := len(transcripts) - len(spoken):
         log.warning("left out %d transcripts that have no words", silent)
     names, labels = np.unique([genres[row] for row in spoken], return_inverse=True)
-    if len(names) < 2:
-        raise UsageError(f"training needs transcripts of two genres or more, not of {len(names)}")
-    if 2 * len(names) > len(spoken) > 20:  # scikit-learn draws the same line
-        raise UsageError(f"{len(spoken)} transcripts are too few for {len(names)} genres")
+    if not 2 <= len(names) <= _MAX_GENRES:
+        raise UsageError(
+            f"training needs transcripts of 2 to {_MAX_GENRES} genres, not of {len(names)}"
+        )
     if rare := names[np.bincount(labels) < _FEW_PER_GENRE].tolist():
         log.warning("expect little of genres with under %d transcripts: %s", _FEW_PER_GENRE, rare)
     return Examples([transcripts[row] for row in spoken], labels, names.tolist())

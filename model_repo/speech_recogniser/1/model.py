@@ -1,0 +1,5 @@
+from reelcap.inference.triton_models import SpeechRecogniserModel
+
+
+class TritonPythonModel(SpeechRecogniserModel):
+    pass

@@ -1,0 +1,44 @@
+"""One clip's use of the store. If that is down, the clip goes on without it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from reelcap.errors import ServiceDown
+from reelcap.stages import CACHE_LOOKUPS
+from reelcap.tagging.cache import Entry
+from reelcap.tagging.stores import Store
+
+_NO_STORE_WARNING = "Redis was unavailable, so the cache or outside tags were not used"
+
+E = TypeVar("E", bound=Entry)
+
+
+class Lookups:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.warnings: set[str] = set()
+
+    def read(self, kind: type[E], key: str) -> E | None:
+        entry, result = None, "error"
+        with self._despite_outage():
+            entry = kind.decode(self._store.read(key))
+            result = "hit" if entry else "miss"
+        CACHE_LOOKUPS.labels(kind.holds, result).inc()
+        return entry
+
+    def write(self, key: str, entry: Entry) -> None:
+        with self._despite_outage():
+            self._store.write(key, entry.encode())
+
+    def outside_tags(self, clip_id: str) -> dict[str, float]:
+        with self._despite_outage():
+            return self._store.outside_tags(clip_id)
+        return {}
+
+    @contextmanager
+    def _despite_outage(self) -> Iterator[None]:
+        try:
+            yield
+        except ServiceDown:
+            self.warnings.add(_NO_STORE_WARNING)

@@ -1,0 +1,31 @@
+"""Pictures of a clip at given times, for people to look at. Runs in a decoder."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+
+import numpy as np
+
+from reelcap.video.chunks import Sampling
+from reelcap.video.pictures import PictureMaker
+from reelcap.video.sampling import Sampler
+
+_SEEK_SECONDS = 10  # to a nearer time, decoding on is quicker
+
+
+def stills(
+    open_sampler: Callable[[Sampling], Sampler], times_seconds: Sequence[float]
+) -> Iterator[np.ndarray]:
+    """The first sample from each time on, or the clip's last. Times ascend."""
+    waiting = list(times_seconds)
+    while waiting:
+        with closing(open_sampler(Sampling(start_seconds=waiting[0]))) as sampler:
+            last = None
+            for last in sampler.samples(PictureMaker(crop_bars=False)):
+                while waiting and waiting[0] <= last.time_seconds:
+                    del waiting[0]
+                    yield last.picture
+                if not waiting or waiting[0] > last.time_seconds + _SEEK_SECONDS:
+                    break
+            else:
+                yield from [last.picture] * len(waiting) if last else []
+                return
