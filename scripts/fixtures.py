@@ -46,10 +46,10 @@ def _photos() -> list[np.ndarray]:
     return photos
 
 
-def other_bundle(folder: Path) -> Bundle:
-    """The shipped bundle with another LSTM: one that never says "a"."""
+def other_bundle(folder: Path, word: str = "a") -> Bundle:
+    """The shipped bundle with another LSTM: one that never says `word`."""
     shipped = Bundle.load(ModelSettings().model)
     word_bias = shipped.arrays["lstm.word_bias"].copy()
-    word_bias[shipped.manifest.words.index("a")] = -1000
+    word_bias[shipped.manifest.words.index(word)] = -1000
     save_bundle(folder, shipped.manifest, {**shipped.arrays, "lstm.word_bias": word_bias})
     return Bundle.load(folder)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from reelcap import settings
 from reelcap.cli.flags import shown_default
+from reelcap.cli.genres import GenreCommandSettings
 from reelcap.messages import CaptionEvent, ClipEvent, ClipFailure
 
 ROOT = Path(__file__).parent.parent
@@ -12,6 +13,8 @@ SCHEMAS = {"clip_event": ClipEvent, "caption_event": CaptionEvent, "clip_failure
 _COMMANDS = {
     "caption": settings.CaptionerSettings,
     "search": settings.DeviceSettings,
+    "prepare": settings.PrepareSettings,
+    "genres": GenreCommandSettings,
     "worker": settings.WorkerSettings,
     "serve": settings.ServeSettings,
     "train": settings.TrainSettings,
@@ -25,7 +28,7 @@ A setting `some_name` is the flag `--some-name`, the variable `REELCAP_SOME_NAME
 other users of a machine can see flags.
 
 `evaluate` and the library take the settings of `caption`; `tail` and `replay` take those of
-`submit`. `make generate` writes this page from `settings.py`.
+`submit`, and `doctor` those of `worker`. `make generate` writes this page from `settings.py`.
 
 | Setting | Meaning | Default | Commands |
 |---|---|---|---|

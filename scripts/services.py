@@ -208,6 +208,24 @@ def s3(folder: Path, identities: object) -> Service:
     return service
 
 
+def prometheus(folder: Path, target: str, rules: object) -> Service:
+    """Scrapes `target` and tries the rules twice a second."""
+    program = shutil.which("prometheus") or shutil.which("prometheus", path=HOME / "prometheus/bin")
+    if not program:
+        raise Missing("prometheus is not installed (on conda-forge: prometheus)")
+    (port,) = free_ports(1)
+    command = [program, f"--web.listen-address={HOST}:{port}", f"--config.file={folder}/config"]
+    service = Service(folder, port, [*command, f"--storage.tsdb.path={folder}/data"])
+    config = {
+        "global": {"scrape_interval": "500ms", "evaluation_interval": "500ms"},
+        "rule_files": ["rules"],
+        "scrape_configs": [{"job_name": "reelcap", "static_configs": [{"targets": [target]}]}],
+    }
+    (folder / "config").write_text(json.dumps(config))
+    (folder / "rules").write_text(json.dumps(rules))
+    return service
+
+
 class Stack:
     def __init__(self, folder: Path, *triton_options: object) -> None:
         self.triton = triton(folder / "triton", *triton_options)

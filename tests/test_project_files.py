@@ -6,6 +6,7 @@ import sys
 import zipfile
 
 import jsonschema
+import kubernetes_validate
 import pytest
 import yaml
 
@@ -47,6 +48,27 @@ def test_the_commands_and_settings_in_the_compose_file_are_understood(monkeypatc
     assert {f"REELCAP_{name.upper()}" for name in WorkerSettings().model_fields_set} == {*variables}
 
 
+def test_the_kubernetes_manifests_are_valid_and_fit_the_commands(monkeypatch):
+    def load(name):
+        return list(yaml.safe_load_all((ROOT / "deploy/kubernetes" / name).read_text()))
+
+    (settings,) = load("kustomization.yaml")[0]["configMapGenerator"]
+    variables = dict(literal.split("=", 1) for literal in settings["literals"])
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert {f"REELCAP_{name.upper()}" for name in WorkerSettings().model_fields_set} == {*variables}
+    (scaler,) = load("autoscaler.yaml")[0]["spec"]["triggers"]
+    assert {v for name, v in scaler["metadata"].items() if name.endswith("Env")} < {*variables}
+
+    worker, triton, service = load("worker.yaml") + load("triton.yaml")
+    for manifest in (worker, triton, service):
+        kubernetes_validate.validate(manifest, "1.33", strict=True)
+    for pod in (each["spec"]["template"]["spec"] for each in (triton, worker)):
+        command = pod["containers"][0]["args"]
+        parsed = cli._parser(command[0]).parse_args(command)
+    assert float(parsed.drain_seconds) + 5 < pod["terminationGracePeriodSeconds"]
+
+
 def test_a_wheel_built_from_what_docker_copies_captions_outside_the_checkout(tmp_path):
     context = tmp_path / "context"
     context.mkdir()
@@ -57,6 +79,7 @@ def test_a_wheel_built_from_what_docker_copies_captions_outside_the_checkout(tmp
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
     assert (tmp_path / "site/reelcap/model_repo/captioner/1/model.py").exists()
+    assert (tmp_path / "site/reelcap/report/page.css").exists()
     script = f"import reelcap as r; print(r.__file__, r.Captioner().caption('{CAT}').caption)"
     said = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path / "site", text=True)
     assert said.startswith(str(tmp_path))

@@ -1,7 +1,6 @@
 """A trained captioner on disk: bundle.json and weights.safetensors. Needs numpy alone."""
 
 import hashlib
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +17,7 @@ from reelcap.errors import UsageError
 from reelcap.lexicon import Lexicon
 from reelcap.messages import explain
 from reelcap.method import Method, Scorer, Search
-from reelcap.whole_files import write_whole
+from reelcap.whole_files import check_writable, write_whole
 
 LSTM_UNITS = 512
 
@@ -126,8 +125,4 @@ def check_room_for_bundle(out: Path, overwrite: bool) -> None:
     """Before the long work of training."""
     if (out / MANIFEST_FILE).exists() and not overwrite:
         raise UsageError(f"{out} already holds a bundle; choose another, or add --overwrite")
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=out).close()
-    except OSError as error:
-        raise UsageError(f"cannot write to {out}: {error.strerror}") from None
+    check_writable(out)

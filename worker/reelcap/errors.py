@@ -1,6 +1,9 @@
 """Errors, named for what the caller should do. Any other exception is a bug."""
 
 from enum import StrEnum
+from typing import Literal
+
+Culprit = Literal["kafka", "triton", "redis", "deployment"]
 
 
 class ErrorCode(StrEnum):
@@ -49,6 +52,10 @@ class TryAgain(ReelcapError):
 class ServiceDown(ReelcapError):
     """Pause, keep polling, leave the offset."""
 
+    def __init__(self, message: str, culprit: Culprit = "deployment") -> None:
+        super().__init__(message)
+        self.culprit = culprit
+
 
 class DeploymentFault(ServiceDown):
     """Every clip would fail until an operator mends something: pause and say why."""
@@ -58,5 +65,5 @@ class ServiceCrashed(ServiceDown):
     """It went down during a call. If it keeps doing so on the same input, that is the cause."""
 
     def __init__(self, message: str, input_checksum: int) -> None:
-        super().__init__(message)
+        super().__init__(message, "triton")
         self.input_checksum = input_checksum

@@ -5,6 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
+from contextvars import copy_context
+from functools import partial
 from typing import Generic, Self, TypeVar
 
 T = TypeVar("T")
@@ -35,7 +37,8 @@ class Job(Generic[T]):
         self.cancelled = Cancellation(max_seconds)  # the work calls `stop_if` now and then
         self.position_seconds = 0.0  # how far into its clip the work is
         # A daemon, so that a call stuck on the network cannot keep the process from ending.
-        threading.Thread(target=self._run, args=[work], name="reelcap-job", daemon=True).start()
+        run = partial(copy_context().run, self._run, work)  # so that its logs name its clip
+        threading.Thread(target=run, name="reelcap-job", daemon=True).start()
 
     def cancel(self) -> None:
         self.cancelled.set()

@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from reelcap.errors import BadClip, ErrorCode
 
+MAX_CLIP_ID_CHARACTERS = 1024
+
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Score = Annotated[float, Field(ge=0, le=1)]
 
@@ -17,7 +19,9 @@ class ClipEvent(BaseModel):
 
     model_config = ConfigDict(frozen=True, strict=True)
 
-    clip_id: str = Field(min_length=1, max_length=1024, description="Your name for the clip.")
+    clip_id: str = Field(
+        min_length=1, max_length=MAX_CLIP_ID_CHARACTERS, description="Your name for the clip."
+    )
     uri: str = Field(
         min_length=1, max_length=16384, description="A path, or a file, http(s) or s3 URL."
     )
@@ -159,3 +163,9 @@ def explain(error: ValidationError) -> str:
 def printable(text: str) -> str:
     """Users' text, unable to steer a terminal or to forge a line in a log."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def clock(seconds: float) -> str:
+    """As 00:01:02.500."""
+    minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
+    return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"

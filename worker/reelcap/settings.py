@@ -165,11 +165,24 @@ class CaptionerSettings(PipelineSettings, InferenceSettings):
     """`reelcap caption`, `reelcap evaluate` and the library."""
 
 
+class PrepareSettings(ModelSettings, InferenceSettings):
+    """`reelcap prepare`."""
+
+
 class TrainSettings(DecoderSettings, DeviceSettings):
     """`reelcap train`."""
 
 
-class ServeSettings(ModelSettings, SpeechSettings, RuntimeSettings):
+class LogSettings(Settings):
+    """A service's log"""
+
+    log_format: Literal["text", "json"] = Field("text", description="text or json")
+    log_level: Literal["info", "warning"] = Field(
+        "info", description="info has a line for each clip; warning has not"
+    )
+
+
+class ServeSettings(LogSettings, ModelSettings, SpeechSettings, RuntimeSettings):
     """Triton's models"""
 
     model_store: DirectoryPath | None = Field(
@@ -199,9 +212,13 @@ class KafkaSettings(Settings):
         None, description="For OAUTHBEARER; read at each login, so it can rotate"
     )
 
+    @property
+    def topics(self) -> list[str]:
+        return [self.input_topic, self.output_topic, self.dead_topic]
+
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
-        if len({self.input_topic, self.output_topic, self.dead_topic}) < 3:
+        if len(set(self.topics)) < 3:
             raise ValueError("input_topic, output_topic and dead_topic must differ")
         if self.kafka_sasl_mechanism is None:
             if self.kafka_username or self.kafka_password or self.kafka_token_file:
@@ -214,7 +231,7 @@ class KafkaSettings(Settings):
         return self
 
 
-class WorkerSettings(KafkaSettings, PipelineSettings):
+class WorkerSettings(LogSettings, KafkaSettings, PipelineSettings):
     """The worker"""
 
     triton_url: Addresses = Field(("localhost:8001",), description="gRPC servers, as host:port,...")
@@ -246,3 +263,7 @@ class WorkerSettings(KafkaSettings, PipelineSettings):
         30, description="A replica silent for this long loses its partitions"
     )
     drain_seconds: PositiveFloat = Field(20, description="Time to finish work after SIGTERM")
+    metrics_port: int | None = Field(
+        None, ge=1, le=65535, description="Serves /metrics, /healthz and /readyz (default: off)"
+    )
+    metrics_host: str = Field("127.0.0.1", description="Where metrics_port listens")

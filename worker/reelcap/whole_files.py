@@ -1,8 +1,20 @@
 """Writing files so that a kill, a full disk or a second writer leaves none half done."""
 
 import secrets
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+
+from reelcap.errors import UsageError
+
+
+def check_writable(folder: Path) -> None:
+    """Makes it if need be."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UsageError(f"cannot write to {folder}: {error.strerror}; choose another") from None
 
 
 def write_whole(contents: Mapping[Path, bytes]) -> None:

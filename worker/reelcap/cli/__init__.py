@@ -7,17 +7,21 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
 from reelcap.errors import ReelcapError, UsageError
+from reelcap.logs import log_as_command
 
 COMMANDS = {
     "caption": "caption files, folders and URLs, with no server",
     "search": "find the clips and times that fit a text",
+    "prepare": "fetch and prepare the models now, so that all else runs offline",
     "serve": "run Triton with reelcap's models",
     "worker": "run one replica: Kafka in, Kafka out",
     "submit": "send clips to the workers",
     "tail": "print the workers' results",
     "replay": "send dead letters round again",
+    "doctor": "check all that a worker needs, and say how to mend it",
     "train": "make a model bundle from captioned clips",
     "evaluate": "score a model on captioned clips",
     "genres": "tag transcripts with genres; train and score such models",
@@ -30,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parsed = _parser(arguments[0] if arguments else "").parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as JSON and WebVTT require, in any locale
-    _log_to_stderr(with_time=parsed.command in ("serve", "worker"))
+    log_as_command()
     try:
         status: int = parsed.run(parsed)
     except ReelcapError as error:
@@ -50,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _parser(chosen: str) -> argparse.ArgumentParser:
     # Our matrices are small, and BLAS threads that spin between them would rob the ConvNet.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    parser = argparse.ArgumentParser("reelcap", description="Captions and tags for video clips.")
+    parser = _Parser("reelcap", description="Captions and tags for video clips.")
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
@@ -62,16 +66,13 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
     return parser
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """One line, where argparse would first print a screen of usage."""
+        self.exit(2, f"reelcap: {' '.join(message.splitlines())}; see `{self.prog} --help`\n")
+
+
 class _ShowVersion(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         print("reelcap", import_module("importlib.metadata").version("reelcap"))
         parser.exit()
-
-
-def _log_to_stderr(with_time: bool) -> None:
-    layout = "%(asctime)s %(levelname)s %(message)s" if with_time else "reelcap: %(message)s"
-    logging.basicConfig(format=layout)
-    logging.getLogger("reelcap").setLevel(logging.INFO)
-    # These log every retry, urllib3 with signed URLs; we say once what is wrong.
-    logging.getLogger("kafka").setLevel(logging.CRITICAL + 1)
-    logging.getLogger("urllib3").setLevel(logging.CRITICAL + 1)

@@ -6,7 +6,7 @@ from pathlib import Path
 from reelcap.cli import flags
 from reelcap.cli.destinations import destination
 from reelcap.cli.formats import FORMATS, as_text
-from reelcap.errors import ErrorCode
+from reelcap.errors import ErrorCode, UsageError
 from reelcap.inputs import FoundClip
 from reelcap.messages import ClipEvent, ClipFailure, Result, printable
 from reelcap.progress import print_beside_progress, progress_bar
@@ -28,10 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a line per input, in order",
     )
     parser.add_argument("--out", type=Path, metavar="PATH", help="a file; for vtt or srt, a folder")
+    flags.add_report(parser)
     choices = parser.add_mutually_exclusive_group()
     for name, meaning in [
         ("resume", "skip clips that --out holds"),
-        ("overwrite", "replace --out"),
+        ("overwrite", "replace --out and --report"),
     ]:
         choices.add_argument(
             f"--{name}", action="store_const", dest="if_there", const=name, help=meaning
@@ -40,9 +41,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    settings = CaptionerSettings.load(**flags.given_settings(arguments, CaptionerSettings))
+    settings = flags.given_settings(arguments, CaptionerSettings)
     suffix = arguments.out.suffix.lower() if arguments.out else ""
     layout = arguments.format or _FORMAT_OF_SUFFIX.get(suffix, "text")
+    overwrite = arguments.if_there == "overwrite"
+    if arguments.if_there and not (arguments.out or (arguments.report and overwrite)):
+        raise UsageError(f"--{arguments.if_there} needs --out")
+    if arguments.out and arguments.report and arguments.out.resolve() == arguments.report.resolve():
+        raise UsageError("--out and --report name the same file; change one")
     output = destination(layout, arguments.out, arguments.if_there or "refuse")
     clips = flags.given_clips(arguments)
     events = flags.given_events(clips, arguments)
@@ -53,9 +59,14 @@ def run(arguments: argparse.Namespace) -> int:
         if isinstance(clip, FoundClip) and not is_named_as_video(event.uri)
     }
     has_failed = False
-    for result in caption_all(output.prepare(events), settings, doubtful):
-        has_failed |= isinstance(result, ClipFailure)
-        output.write(result)
+    with flags.given_report(arguments.report, len(events), overwrite, settings) as report:
+        for event, result in caption_all(output.prepare(events), settings, doubtful):
+            has_failed |= isinstance(result, ClipFailure)
+            output.write(result)
+            if report:
+                report.add(event, result)
+        if report:
+            report.save()
     return int(has_failed)
 
 
@@ -63,7 +74,7 @@ def caption_all(
     events: Sequence[ClipEvent],
     settings: CaptionerSettings,
     skip_unless_video: Collection[str] = (),
-) -> Iterator[Result]:
+) -> Iterator[tuple[ClipEvent, Result]]:
     """With progress and failures on stderr."""
     from reelcap.captioner import Captioner
 
@@ -76,7 +87,8 @@ def caption_all(
             bar.set_postfix_str(f"{seconds:.0f} s into this clip" if seconds else "", refresh=False)
             bar.update(0)
 
-        for result in captioner.caption_many(events, show_position):
+        results = captioner.caption_many(events, show_position)
+        for event, result in zip(events, results, strict=True):
             bar.update()
             if isinstance(result, ClipFailure):
                 if result.error.code == ErrorCode.NOT_A_VIDEO and result.uri in skip_unless_video:
@@ -85,4 +97,4 @@ def caption_all(
                     )
                     continue
                 print_beside_progress(f"reelcap: {as_text(result)}", sys.stderr)
-            yield result
+            yield event, result

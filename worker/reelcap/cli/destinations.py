@@ -34,8 +34,6 @@ class Destination(Protocol):
 
 def destination(layout: str, out: Path | None, if_there: IfThere) -> Destination:
     if out is None:
-        if if_there != "refuse":
-            raise UsageError(f"--{if_there} needs --out")
         return _Stdout(layout)
     return (_Subtitles if layout in _SUBTITLES else _OneFile)(layout, out, if_there)
 

@@ -9,6 +9,7 @@ from reelcap.cli.caption import caption_all
 from reelcap.errors import DeploymentFault, UsageError
 from reelcap.inputs import events_for
 from reelcap.messages import CaptionEvent
+from reelcap.report.page import Report
 from reelcap.settings import CaptionerSettings
 from reelcap.training import meteor, metrics
 from reelcap.training.dataset import Dataset, read_captions
@@ -22,11 +23,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--captions", type=Path, metavar="CSV", help="score these (clip_id,caption), not the model"
     )
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
+    flags.add_report(parser)
+    parser.add_argument("--overwrite", action="store_true", help="replace --report")
     flags.add_settings(parser, CaptionerSettings)
 
 
 def run(arguments: argparse.Namespace) -> int:
     folder = arguments.folder
+    if arguments.captions and arguments.report:
+        raise UsageError("--report shows the model's own results; leave out --captions")
+    settings = flags.given_settings(arguments, CaptionerSettings)
     if arguments.captions and not (folder / "clips").exists():
         references = read_captions(folder / "captions.csv")
     else:
@@ -34,26 +40,33 @@ def run(arguments: argparse.Namespace) -> int:
         references = {clip_id: dataset.captions[clip_id] for clip_id in dataset.clips}
         if absent := len(dataset.captions) - len(dataset.clips):
             log.warning("left out %d clip_ids that have no file in clips/", absent)
-    if arguments.captions:
-        captions = _given_captions(arguments.captions, references)
-    else:
-        settings = CaptionerSettings.load(**flags.given_settings(arguments, CaptionerSettings))
-        captions = _own_captions(dataset.clips, settings)
-    # A clip that failed scores nothing; leaving it out would flatter the model.
-    scores = _scores(dict.fromkeys(references, "") | captions, references)
-    failed = len(references) - len(captions)
-    counts = {"clips": len(references), "failed": failed, "distinct": len({*captions.values()})}
-    print((_as_json if arguments.json else _as_text)(counts, scores))
+    clips = len(references)
+    with flags.given_report(arguments.report, clips, arguments.overwrite, settings) as report:
+        if arguments.captions:
+            captions = _given_captions(arguments.captions, references)
+        else:
+            captions = _own_captions(dataset, settings, report)
+        # A clip that failed scores nothing; leaving it out would flatter the model.
+        scores = _scores(dict.fromkeys(references, "") | captions, references)
+        failed = clips - len(captions)
+        counts = {"clips": clips, "failed": failed, "distinct": len({*captions.values()})}
+        print((_as_json if arguments.json else _as_text)(counts, scores))
+        if report:
+            report.save({name: score.value for name, score in scores.items()})
     return int(failed > 0)
 
 
-def _own_captions(clips: dict[str, Path], settings: CaptionerSettings) -> dict[str, str]:
-    results = caption_all(events_for([{"uri": str(path)} for path in clips.values()]), settings)
-    return {
-        clip_id: result.caption or ""
-        for clip_id, result in zip(clips, results, strict=True)
-        if isinstance(result, CaptionEvent)
-    }
+def _own_captions(
+    dataset: Dataset, settings: CaptionerSettings, report: Report | None
+) -> dict[str, str]:
+    events = events_for([{"uri": str(path)} for path in dataset.clips.values()])
+    captions = {}
+    for clip_id, (event, result) in zip(dataset.clips, caption_all(events, settings), strict=True):
+        if isinstance(result, CaptionEvent):
+            captions[clip_id] = result.caption or ""
+        if report:
+            report.add(event, result, dataset.captions[clip_id])
+    return captions
 
 
 def _given_captions(path: Path, clip_ids: Collection[str]) -> dict[str, str]:

@@ -1,16 +1,24 @@
 """Flags that several commands share, and one for each setting."""
 
 import argparse
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic.fields import FieldInfo
 
 from reelcap.errors import UsageError
 from reelcap.inputs import Fields, events_for, listed_clips, named_clips
 from reelcap.messages import ClipEvent
-from reelcap.settings import Settings
+from reelcap.settings import DecoderSettings, Settings
 from reelcap.sidecars import with_transcripts
+
+if TYPE_CHECKING:
+    from reelcap.report.page import Report
+
+
+S = TypeVar("S", bound=Settings)
 
 
 def add_settings(parser: argparse.ArgumentParser, kind: type[Settings]) -> None:
@@ -32,9 +40,9 @@ def shown_default(field: FieldInfo) -> str:
     return str(getattr(default, "get_secret_value", lambda: default)() or "")
 
 
-def given_settings(arguments: argparse.Namespace, kind: type[Settings]) -> dict[str, Any]:
+def given_settings(arguments: argparse.Namespace, kind: type[S]) -> S:
     flags = {name: getattr(arguments, name) for name in kind.model_fields}
-    return {name: value for name, value in flags.items() if value is not None}
+    return kind.load(**{name: value for name, value in flags.items() if value is not None})
 
 
 def add_clips(parser: argparse.ArgumentParser) -> None:
@@ -62,6 +70,25 @@ def add_clips(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--include-embedding", action="store_true", default=None, help="also give CLIP vectors"
     )
+
+
+def add_report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--report", type=Path, metavar="HTML", help="also write a page with pictures of each clip"
+    )
+
+
+@contextmanager
+def given_report(
+    path: Path | None, clips: int, overwrite: bool, settings: DecoderSettings
+) -> Iterator["Report | None"]:
+    if path is None:
+        yield None
+        return
+    from reelcap.report.page import Report
+
+    with closing(Report(path, clips, overwrite, settings)) as report:
+        yield report
 
 
 def given_clips(arguments: argparse.Namespace) -> list[Fields]:

@@ -5,7 +5,7 @@ import html
 import io
 from collections.abc import Callable, Iterable
 
-from reelcap.messages import CaptionEvent, ClipFailure, Genre, Result, printable
+from reelcap.messages import CaptionEvent, ClipFailure, Genre, Result, clock, printable
 
 CSV_COLUMNS = (
     "clip_id uri start_seconds end_seconds caption confidence tags genres warnings error".split()
@@ -89,8 +89,3 @@ def _cues(result: Result, decimal_mark: str, escape: Callable[[str], str]) -> st
         if s.caption
     ]
     return "".join(f"{number}\n{cue}\n\n" for number, cue in enumerate(cues, 1))
-
-
-def clock(seconds: float) -> str:
-    minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
-    return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"

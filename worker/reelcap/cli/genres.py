@@ -68,7 +68,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _train(arguments: argparse.Namespace) -> None:
-    settings = DeviceSettings.load(**flags.given_settings(arguments, DeviceSettings))
+    settings = flags.given_settings(arguments, DeviceSettings)
     method, out = arguments.method, arguments.out
     if arguments.descriptions and not needs_embeddings(method):
         raise UsageError("--descriptions works with the method fused only")
@@ -113,7 +113,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
 
 
 def _tagger(arguments: argparse.Namespace) -> GenreTagger:
-    settings = GenreCommandSettings.load(**flags.given_settings(arguments, GenreCommandSettings))
+    settings = flags.given_settings(arguments, GenreCommandSettings)
     return GenreTagger(settings.genre_model, _lazy_encoder(settings))
 
 

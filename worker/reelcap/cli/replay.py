@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from reelcap.stream.replay import replay
 
-    settings = KafkaSettings.load(**flags.given_settings(arguments, KafkaSettings))
+    settings = flags.given_settings(arguments, KafkaSettings)
     tally = replay(settings, set(map(ErrorCode, arguments.code or ErrorCode)))
     print(f"{tally.resent} resent, {tally.deleted} left out as deleted, {tally.unreadable} gone")
     return int(tally.unreadable > 0)

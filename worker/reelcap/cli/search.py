@@ -5,9 +5,8 @@ from itertools import chain
 from pathlib import Path
 
 from reelcap.cli import flags
-from reelcap.cli.formats import clock
 from reelcap.encoders import TEXT_TOWER
-from reelcap.messages import printable
+from reelcap.messages import clock, printable
 from reelcap.search import Hit, best_hits, searchable_results
 from reelcap.settings import DeviceSettings
 
@@ -27,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from reelcap.inference.local import load_text_encoder
 
-    settings = DeviceSettings.load(**flags.given_settings(arguments, DeviceSettings))
+    settings = flags.given_settings(arguments, DeviceSettings)
     results = searchable_results(arguments.results)
     first = next(results)  # a wrong file is refused before any network loads
     (query,) = load_text_encoder(TEXT_TOWER, settings.device, settings)([" ".join(arguments.text)])

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from reelcap.cli import flags
 from reelcap.errors import UsageError
+from reelcap.logs import log_as_service
 from reelcap.processes import stop_on_signals
 from reelcap.settings import ServeSettings
 
@@ -25,7 +26,8 @@ def run(arguments: argparse.Namespace) -> int:
     from reelcap.bundle import Bundle
     from reelcap.inference.triton_server import TritonServer
 
-    settings = ServeSettings.load(**flags.given_settings(arguments, ServeSettings))
+    settings = flags.given_settings(arguments, ServeSettings)
+    log_as_service(settings.log_format, settings.log_level)
     Bundle.load(settings.model)  # Triton would bury the reason in its own output
     for name in _DEFAULT_PORTS:
         _check_free(arguments.host, getattr(arguments, f"{name}_port"), f"--{name}-port")

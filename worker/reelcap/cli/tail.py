@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from reelcap.stream.client import tail
 
-    settings = KafkaSettings.load(**flags.given_settings(arguments, KafkaSettings))
+    settings = flags.given_settings(arguments, KafkaSettings)
     topic = settings.dead_topic if arguments.dead else settings.output_topic
     kind: type[Result] = ClipFailure if arguments.dead else CaptionEvent
     records = tail(settings, topic, only_new=arguments.new, follow=not arguments.no_follow)

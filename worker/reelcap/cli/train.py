@@ -59,7 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    settings = TrainSettings.load(**flags.given_settings(arguments, TrainSettings))
+    settings = flags.given_settings(arguments, TrainSettings)
     method, base = _method(arguments), _base(arguments)
     if arguments.categories and "categories" not in method.channels:
         raise UsageError("--categories needs the channel categories in --channels")

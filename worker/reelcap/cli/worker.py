@@ -9,9 +9,11 @@ from reelcap.bundle import Bundle
 from reelcap.cli import flags
 from reelcap.errors import ServiceDown
 from reelcap.inference import Inference
+from reelcap.logs import log_as_service
 from reelcap.outages import Outage, backoff_seconds
 from reelcap.processes import stop_on_signals
 from reelcap.settings import WorkerSettings
+from reelcap.stream.health import Health
 
 log = logging.getLogger(__name__)
 
@@ -24,27 +26,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     stop = stop_on_signals()
-    settings = WorkerSettings.load(**flags.given_settings(arguments, WorkerSettings))
+    settings = flags.given_settings(arguments, WorkerSettings)
+    log_as_service(settings.log_format, settings.log_level)
     threading.Thread(target=_enforce_deadline, args=[stop, settings], daemon=True).start()
 
     from reelcap.inference.triton_client import TritonInference
     from reelcap.pipeline import Pipeline
+    from reelcap.stream.monitoring import start_monitoring
     from reelcap.stream.worker import Worker
     from reelcap.tagging.redis_store import RedisStore
     from reelcap.video.trust import Trust
 
+    health = Health()
+    if settings.metrics_port:
+        start_monitoring(health, settings, settings.metrics_port)
     bundle = Bundle.load(settings.model)
     inference = TritonInference(bundle, settings)
     store = RedisStore(settings.redis_url.get_secret_value(), settings.cache_seconds)
     trust = Trust(settings.media_roots, settings.allowed_hosts)
     with closing(Pipeline(settings, bundle, inference, store, trust)) as pipeline:
         log.info("starting with the bundle %s", bundle.version)
-        _wait_for(inference, stop)
-        Worker(settings, pipeline).run(stop)
+        _wait_for(inference, health, stop)
+        Worker(settings, pipeline, health).run(stop)
     return 0
 
 
-def _wait_for(inference: Inference, stop: threading.Event) -> None:
+def _wait_for(inference: Inference, health: Health, stop: threading.Event) -> None:
     """Before joining the group, so that a replica that cannot work holds no partitions."""
     outage = Outage("Triton is ready")
     failures = 0
@@ -53,6 +60,7 @@ def _wait_for(inference: Inference, stop: threading.Event) -> None:
             inference.precision()
         except ServiceDown as error:
             outage.report(f"waiting: {error}")
+            health.update("starting", [error])
             stop.wait(backoff_seconds(failures := failures + 1, longest_seconds=2))
         else:
             outage.end()

@@ -14,7 +14,7 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from reelcap.bundle import Bundle
 from reelcap.encoders import CONVNET, FRAME_SIDE, MAX_CHUNK_FRAMES, TEXT_TOWER, Encoder
-from reelcap.errors import BadClip, ErrorCode, ServiceCrashed, ServiceDown
+from reelcap.errors import BadClip, DeploymentFault, ErrorCode, ServiceCrashed, ServiceDown
 from reelcap.inference import Beams
 from reelcap.outages import backoff_seconds
 from reelcap.settings import WorkerSettings
@@ -44,7 +44,7 @@ class _Server:
             channel_args=_CHANNEL_OPTIONS,
         )
         self.precision = self.speech_version = ""
-        self.fault: ServiceDown | None = ServiceDown(f"Triton at {url} has not answered yet")
+        self.fault: ServiceDown | None = ServiceDown(f"Triton at {url} is untried", "triton")
         self._failures, self._retry_at = 0, 0.0
         self._checking = threading.Lock()
 
@@ -90,7 +90,8 @@ class _Server:
 
     def explain(self, error: InferenceServerException) -> ServiceDown:
         reason = str(error.message()).partition("\n")[0]
-        return ServiceDown(f"Triton at {self.url} failed: {reason}")
+        kind = DeploymentFault if error.status() == _WRONG_MODEL else ServiceDown
+        return kind(f"Triton at {self.url} failed: {reason}", "triton")
 
     def _ask_known_inputs(self) -> None:
         settings, bundle = self._settings, self._bundle
@@ -167,5 +168,6 @@ class TritonInference:
         faults = [server.fault for server in self._servers]
         healthy = [server for server, fault in zip(self._servers, faults, strict=True) if not fault]
         if not healthy:
-            raise ServiceDown("; ".join(map(str, faults)))
+            kind = DeploymentFault if isinstance(faults[0], DeploymentFault) else ServiceDown
+            raise kind("; ".join(map(str, faults)), "triton")
         return healthy[next(self._turns) % len(healthy)]

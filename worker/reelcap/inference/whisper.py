@@ -33,12 +33,16 @@ _MIN_MEAN_LOG_PROBABILITY = -1.0
 _MAX_COMPRESSION = 2.4
 
 
+def is_installed() -> bool:
+    return all(map(find_spec, ("ctranslate2", "silero_vad", "transformers")))
+
+
 class Recogniser:
     """Runs one call per core at a time, each on one thread: the most work per core."""
 
     def __init__(self, source: str, device: str, cache_dir: Path) -> None:
         """`source` is a name on Hugging Face, or a folder with the same files."""
-        if not all(map(find_spec, ("ctranslate2", "silero_vad", "transformers"))):
+        if not is_installed():
             raise UsageError("speech recognition needs an extra: pip install '.[speech]'")
         import ctranslate2
 

@@ -46,8 +46,9 @@ def producer(settings: KafkaSettings, **options: Any) -> KafkaProducer:
 
 @contextmanager
 def admin(settings: KafkaSettings) -> Iterator[KafkaAdminClient]:
-    client = KafkaAdminClient(request_timeout_ms=TIMEOUT_MS, **_connection(settings))
-    with closing(client):
+    """Raises `ServiceDown`."""
+    options = {"request_timeout_ms": TIMEOUT_MS, **_connection(settings)}
+    with kafka_errors(settings), closing(KafkaAdminClient(**options)) as client:
         yield client
 
 
@@ -61,7 +62,7 @@ def kafka_errors(settings: KafkaSettings) -> Iterator[None]:
         cause = last_refusal.cause if "Unable to bootstrap" in str(error) else ""
         if "disconnected" in cause:  # a broker may hang up before its reason has been read
             cause += "; the broker hung up, so check the TLS and authentication settings"
-        raise ServiceDown(f"Kafka at {brokers} failed: {cause or error}") from error
+        raise ServiceDown(f"Kafka at {brokers} failed: {cause or error}", "kafka") from error
 
 
 class _TokenFile(AbstractTokenProvider):  # type: ignore[misc]

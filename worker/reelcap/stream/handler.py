@@ -2,10 +2,12 @@
 
 import logging
 import threading
+from contextlib import AbstractContextManager
 
 from reelcap.errors import BadClip
 from reelcap.jobs import Job
-from reelcap.messages import ClipEvent, ClipFailure, Result, printable
+from reelcap.logs import about
+from reelcap.messages import MAX_CLIP_ID_CHARACTERS, ClipEvent, ClipFailure, Result, printable
 from reelcap.pipeline import Pipeline
 from reelcap.settings import WorkerSettings
 from reelcap.stream.records import Message, Record, Replies, failure_of
@@ -25,16 +27,30 @@ class RecordHandler:
         return job
 
     def replies(self, record: Record, result: Result | None) -> list[Message]:
-        if isinstance(result, ClipFailure):
-            where = f"partition {record.partition}, offset {record.offset}"
-            log.info("%s: %s: %s", where, result.error.code, printable(result.error.message))
-        return Replies(self._settings, self.max_message_bytes).to(record, result)
+        messages = Replies(self._settings, self.max_message_bytes).to(record, result)
+        clip_id = ((result.clip_id or "") if result else _key_of(record))[:MAX_CLIP_ID_CHARACTERS]
+        outcome = messages[0].outcome
+        where = f"partition {record.partition}, offset {record.offset}"
+        cause = result.error.message if isinstance(result, ClipFailure) else None
+        with _about(record, clip_id), about(outcome=outcome):
+            log.info("%s", printable(": ".join(filter(None, [where, clip_id, outcome, cause]))))
+        return messages
 
     def _job(self, record: Record) -> Job[Result] | Job[None]:
         if record.is_deletion:
-            return self._pipeline.forget((record.key or b"").decode(errors="replace"))
+            return self._pipeline.forget(_key_of(record))
         try:
-            return self._pipeline.submit(ClipEvent.parse(record.value or b""))
+            event = ClipEvent.parse(record.value or b"")
         except BadClip as error:
             failure = failure_of(record, error)
             return Job[Result](lambda _: failure)
+        with _about(record, event.clip_id):
+            return self._pipeline.submit(event)
+
+
+def _about(record: Record, clip_id: str) -> AbstractContextManager[None]:
+    return about(clip_id=clip_id, partition=record.partition, offset=record.offset)
+
+
+def _key_of(record: Record) -> str:
+    return (record.key or b"").decode(errors="replace")

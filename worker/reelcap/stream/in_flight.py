@@ -1,9 +1,11 @@
 """Which records run now, and what may be committed. It does no I/O of its own."""
 
+import logging
 import random
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Protocol
 
 from reelcap.errors import BadClip, ErrorCode, ServiceCrashed, ServiceDown
@@ -11,8 +13,11 @@ from reelcap.jobs import Job
 from reelcap.messages import Result
 from reelcap.outages import Outage, backoff_seconds
 from reelcap.stream.attempts import DEATHS_BEFORE_BLAME
+from reelcap.stream.health import Backlog
 from reelcap.stream.lanes import Checkpoint, Lane, Slot
 from reelcap.stream.records import Message, Record, failure_of
+
+log = logging.getLogger(__name__)
 
 _CRASHES_BEFORE_SUSPICION = 2
 _SUSPECT_SPREAD_SECONDS = 15
@@ -49,7 +54,8 @@ class InFlight:
         self._trusted: dict[int, Lane] = {}  # those known to agree with the broker
         self.poll_records = max(1, limits.window // 2)
         self._alone: Slot | None = None  # the suspect that runs, or is about to
-        self._outage, self._shrunk = Outage("going on again"), Outage("")
+        self._outage = Outage("going on again")
+        self._warn_once = cache(log.warning)
 
     def keep_only(self, partitions: set[int]) -> None:
         """Cancels the work of all others; it can never be committed."""
@@ -75,7 +81,7 @@ class InFlight:
             lane = self._trusted.get(record.partition)
             if lane and record.offset < (lane.next_offset or 0):
                 # The client fell back to the start. If the topic is new, so is its offset.
-                self._shrunk.report(f"partition {record.partition} ends before its offset")
+                self._warn_once("partition %d ends before its offset", record.partition)
                 del self._trusted[record.partition]
             elif lane:
                 lane.add(record)
@@ -88,6 +94,19 @@ class InFlight:
 
     def running(self) -> int:
         return sum(slot.job is not None for _, slot in self._slots())
+
+    def backlogs(self) -> dict[int, Backlog]:
+        return {partition: lane.backlog() for partition, lane in self._lanes.items() if lane.slots}
+
+    def setbacks(self) -> list[ServiceDown]:
+        """What records wait for. One whose retry is well into its video waits no more."""
+        return [
+            slot.last_setback
+            for _, slot in self._slots()
+            if slot.last_setback
+            and slot.replies is None
+            and not (slot.job and slot.job.position_seconds)
+        ]
 
     def collect(self) -> None:
         """Takes the outcomes of jobs that have ended. A bug in one is raised here."""
@@ -182,7 +201,7 @@ class InFlight:
         return bool(self._alone or marked)
 
     def _set_back(self, lane: Lane, slot: Slot, error: ServiceDown) -> None:
-        slot.setbacks += 1
+        slot.setbacks, slot.last_setback = slot.setbacks + 1, error
         slot.retry_at = self._clock() + backoff_seconds(slot.setbacks)
         self._outage.report(f"paused: {error}")
         if isinstance(error, ServiceCrashed):

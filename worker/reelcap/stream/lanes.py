@@ -1,21 +1,26 @@
 """One partition's records, from when they are fetched until their results are committed."""
 
+import time
 from collections import deque
 from dataclasses import dataclass, field
 from itertools import takewhile
 
+from reelcap.errors import ServiceDown
 from reelcap.jobs import Job
 from reelcap.messages import Result
 from reelcap.stream.attempts import Attempts
+from reelcap.stream.health import Backlog
 from reelcap.stream.records import Message, Record
 
 
 @dataclass(eq=False)
 class Slot:
     record: Record
+    fetched_at: float = field(default_factory=time.monotonic)
     job: Job[Result] | Job[None] | None = None  # while it runs
     replies: list[Message] | None = None  # once it has finished
     setbacks: int = 0  # times that a service was down for it
+    last_setback: ServiceDown | None = None
     retry_at: float = 0.0
     crashes: int = 0  # times in a row that Triton went down on the same input of it
     crash_checksum: int | None = None
@@ -39,6 +44,12 @@ class Lane:
     def next_offset(self) -> int | None:
         """Where fetching goes on; None for the partition's start."""
         return self.slots[-1].record.offset + 1 if self.slots else self.committed.offset
+
+    def backlog(self) -> Backlog:
+        """Call only while it has slots."""
+        first, last = self.slots[0], self.slots[-1]
+        sent_at = first.record.timestamp_ms / 1000 if first.record.timestamp_ms > 0 else None
+        return Backlog(first.record.offset, last.record.offset + 1, sent_at, first.fetched_at)
 
     def add(self, record: Record) -> None:
         self.slots.append(Slot(record))

@@ -1,4 +1,4 @@
-"""Reading a topic outside any group, for `tail` and `replay`."""
+"""Reading a topic outside any group, for the commands."""
 
 from collections.abc import Iterator, Mapping
 

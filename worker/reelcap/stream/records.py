@@ -3,7 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from reelcap.errors import BadClip, ErrorCode
@@ -12,6 +12,9 @@ from reelcap.settings import KafkaSettings
 from reelcap.video.trust import without_secrets
 
 Headers = Sequence[tuple[str, bytes | None]]
+
+CAPTIONED, DELETED = "captioned", "deleted"
+OUTCOMES = (CAPTIONED, DELETED, *ErrorCode)
 
 _TRACE_HEADERS = ("traceparent", "tracestate", "baggage", "b3", "uber-trace-id", "x-amzn-trace-id")
 _TRACE_PREFIXES = ("x-b3-", "x-datadog-")
@@ -24,6 +27,7 @@ class Message:
     key: bytes | None
     value: bytes | None
     headers: Headers = ()
+    outcome: str = ""  # of the record that it answers; only on the first answer
 
     @property
     def size_bytes(self) -> int:
@@ -48,6 +52,12 @@ class Record(Message):
     partition: int
     offset: int
     timestamp_ms: int = 0
+
+    @property
+    def event_id(self) -> str:
+        """The timestamp tells apart records of a topic that was deleted and made again."""
+        identity = f"{self.topic}/{self.partition}/{self.offset}/{self.timestamp_ms}"
+        return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
     @classmethod
     def of(cls, fetched: Any) -> Self:
@@ -85,10 +95,13 @@ class Replies:
     def to(self, record: Record, result: Result | None) -> list[Message]:
         """Exactly one message, or for a deletion (no result) one on each output topic."""
         if result is None:
-            topics = (self.settings.output_topic, self.settings.dead_topic)
-            messages = [Message(topic, record.key, None, record.trace_headers) for topic in topics]
+            tombstone = (record.key, None, record.trace_headers)
+            messages = [
+                Message(self.settings.output_topic, *tombstone, DELETED),
+                Message(self.settings.dead_topic, *tombstone),
+            ]
         elif isinstance(result, CaptionEvent):
-            caption = result.model_copy(update={"event_id": _event_id(record)})
+            caption = result.model_copy(update={"event_id": record.event_id})
             messages = [_message(self.settings.output_topic, record, caption)]
         else:
             return [self._dead_letter(record, result)]
@@ -110,16 +123,11 @@ class Replies:
                 return message
             if field:
                 failure = failure.model_copy(update={field: None})
-        return Message(self.settings.dead_topic, _event_id(record).encode(), message.value)
+        return replace(message, key=record.event_id.encode(), headers=())
 
 
 def _message(topic: str, record: Record, result: Result) -> Message:
     # Always some key, since a compacted topic would refuse the whole transaction without.
-    key = (result.clip_id or _event_id(record)).encode() if record.key is None else record.key
-    return Message(topic, key, result.model_dump_json().encode(), record.trace_headers)
-
-
-def _event_id(record: Record) -> str:
-    """The timestamp tells apart records of a topic that was deleted and made again."""
-    identity = f"{record.topic}/{record.partition}/{record.offset}/{record.timestamp_ms}"
-    return hashlib.sha256(identity.encode()).hexdigest()[:32]
+    key = (result.clip_id or record.event_id).encode() if record.key is None else record.key
+    outcome = result.error.code if isinstance(result, ClipFailure) else CAPTIONED
+    return Message(topic, key, result.model_dump_json().encode(), record.trace_headers, outcome)

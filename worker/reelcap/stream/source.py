@@ -92,11 +92,6 @@ class Source:
             for partition, point in checkpoints.items()
         }
 
-    def members(self) -> set[str]:
-        with clients.admin(self._settings) as admin:
-            group = admin.describe_groups([self._settings.group_id])[self._settings.group_id]
-        return {member["member_id"] for member in group["members"]}
-
     def ping(self) -> None:
         """Polling hides an outage, so ask something that needs an answer."""
         self._consumer.end_offsets([self._named(0)], timeout_ms=clients.TIMEOUT_MS // 2)

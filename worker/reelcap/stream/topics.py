@@ -1,11 +1,13 @@
-"""Making the topics, and asking what they accept."""
+"""Making the topics, and asking the broker about them and their group."""
 
 import logging
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 
 from kafka import errors
-from kafka.admin import ConfigResource
+from kafka.admin import ConfigResource, OffsetSpec
+from kafka.structs import TopicPartition
 
 from reelcap.errors import DeploymentFault
 from reelcap.settings import KafkaSettings
@@ -18,9 +20,8 @@ PARTITIONS = 24
 
 def ensure_topics(settings: KafkaSettings, names: Sequence[str] = ()) -> None:
     """Creates those that are missing; by default, of all three."""
-    names = names or [settings.input_topic, settings.output_topic, settings.dead_topic]
-    with clients.kafka_errors(settings), clients.admin(settings) as admin:
-        missing = sorted(set(names) - set(admin.list_topics()))
+    with clients.admin(settings) as admin:
+        missing = sorted(set(names or settings.topics) - set(admin.list_topics()))
         for name in missing:
             try:
                 admin.create_topics({name: {"num_partitions": PARTITIONS}})
@@ -36,18 +37,43 @@ def ensure_topics(settings: KafkaSettings, names: Sequence[str] = ()) -> None:
             admin.wait_for_topics(missing)
 
 
+def partition_counts(settings: KafkaSettings) -> dict[str, int]:
+    """Of those of our topics that exist."""
+    with clients.admin(settings) as admin:
+        present = sorted(set(settings.topics) & set(admin.list_topics()))
+        described = admin.describe_topics(present) if present else []
+    return {topic["name"]: len(topic["partitions"]) for topic in described}
+
+
+def input_ends(settings: KafkaSettings, partitions: Sequence[int]) -> dict[int, int]:
+    latest = {TopicPartition(settings.input_topic, each): OffsetSpec.LATEST for each in partitions}
+    with clients.admin(settings) as admin:
+        ends = admin.list_partition_offsets(latest) if latest else {}
+    return {named.partition: end.offset for named, end in ends.items()}
+
+
+def input_retention_seconds(settings: KafkaSettings) -> float:
+    """Infinite also if we may not ask."""
+    limits_ms = _configured(settings, [settings.input_topic], "retention.ms")
+    return min([math.inf, *(limit / 1000 for limit in limits_ms if limit >= 0)])
+
+
 def largest_message_bytes(settings: KafkaSettings, at_most: int) -> int:
     """What both output topics take, as far as we are allowed to ask."""
-    resources = [
-        ConfigResource("topic", name, ["max.message.bytes"])
-        for name in (settings.output_topic, settings.dead_topic)
-    ]
-    limits = [at_most]
-    with (
-        clients.kafka_errors(settings),
-        clients.admin(settings) as admin,
-        suppress(errors.AuthorizationError),
-    ):
+    outputs = [settings.output_topic, settings.dead_topic]
+    return min([at_most, *_configured(settings, outputs, "max.message.bytes")])
+
+
+def _configured(settings: KafkaSettings, names: Sequence[str], option: str) -> list[int]:
+    resources = [ConfigResource("topic", name, [option]) for name in names]
+    with clients.admin(settings) as admin, suppress(errors.AuthorizationError):
         topics = admin.describe_configs(resources, config_filter="all").get("topic", {})
-        limits += [int(entry["value"]) for topic in topics.values() for entry in topic.values()]
-    return min(limits)
+        return [int(entry["value"]) for topic in topics.values() for entry in topic.values()]
+    return []
+
+
+def members(settings: KafkaSettings) -> set[str]:
+    """The workers that are in the group now."""
+    with clients.admin(settings) as admin:
+        group = admin.describe_groups([settings.group_id])[settings.group_id]
+    return {member["member_id"] for member in group["members"]}

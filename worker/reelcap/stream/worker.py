@@ -10,19 +10,23 @@ import threading
 import time
 import uuid
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 from kafka.errors import CommitFailedError, KafkaError
 from kafka.structs import ConsumerGroupMetadata
+from prometheus_client import Counter
 
 from reelcap.errors import ServiceDown
 from reelcap.outages import Outage, backoff_seconds
 from reelcap.pipeline import Pipeline
 from reelcap.settings import WorkerSettings
+from reelcap.stages import REGISTRY, timed
 from reelcap.stream import topics
 from reelcap.stream.clients import kafka_errors
 from reelcap.stream.handler import RecordHandler
+from reelcap.stream.health import Health, Phase
 from reelcap.stream.in_flight import InFlight, Limits
+from reelcap.stream.records import OUTCOMES
 from reelcap.stream.source import Source
 from reelcap.stream.transactions import Transactions
 
@@ -32,10 +36,12 @@ _COMMIT_EVERY_SECONDS = 0.25  # while clips run; an idle worker commits at once
 _BUSY_WAIT_SECONDS, _IDLE_WAIT_SECONDS = 0.1, 0.2
 _PING_EVERY_SECONDS = 10
 
+_CLIPS = Counter("reelcap_clips", "Committed results", ["outcome"], registry=REGISTRY)
+
 
 class Worker:
-    def __init__(self, settings: WorkerSettings, pipeline: Pipeline) -> None:
-        self._settings = settings
+    def __init__(self, settings: WorkerSettings, pipeline: Pipeline, health: Health) -> None:
+        self._settings, self._health = settings, health
         self._handler = RecordHandler(pipeline, settings)
         running = settings.max_running or pipeline.useful_jobs
         limits = Limits(running, settings.partition_window, settings.max_held_bytes)
@@ -48,6 +54,9 @@ class Worker:
         self._has_just_committed = False  # which may have let more work start
         self._failures = self._results = 0
         self._outage = Outage("Kafka is back")
+        self._pause: list[ServiceDown] = []  # what keeps the loop itself from going on
+        for outcome in OUTCOMES:
+            _CLIPS.labels(outcome)  # from 0, or a rate would miss the first
 
     def run(self, stop: threading.Event) -> None:
         """Until `stop`; then it starts nothing new, and finishes what it can by the deadline."""
@@ -79,7 +88,11 @@ class Worker:
             # A single failure, or a commit that came too late, is usual in a rebalance.
             if self._failures > 1 and not isinstance(error.__cause__, CommitFailedError):
                 self._outage.report(f"paused: {error}")
+                self._pause = [error]
             time.sleep(backoff_seconds(self._failures, longest_seconds=2))
+        phase: Phase = "draining" if is_draining else "working" if self._member_id else "starting"
+        setbacks = self._pause + self._in_flight.setbacks()
+        self._health.update(phase, setbacks, self._in_flight.backlogs())
 
     def _step(self, is_draining: bool) -> None:
         source = self._connect()
@@ -146,19 +159,22 @@ class Worker:
     def _commit(self, source: Source, is_last: bool) -> None:
         if self._group is None or source.membership() != self._group:
             return
-        members = cache(source.members)
+        members = cache(partial(topics.members, self._settings))
         commit = self._in_flight.next_commit(
             self._group.member_id, lambda member: member not in members(), is_last
         )
         can_wait = self._in_flight.running() and not (commit.is_urgent or is_last)
         is_early = time.monotonic() < self._committed_at + _COMMIT_EVERY_SECONDS
         if commit.checkpoints and not (can_wait and is_early):
-            self._sink.commit(commit.messages, source.offsets(commit.checkpoints), self._group)
+            with timed("commit"):
+                self._sink.commit(commit.messages, source.offsets(commit.checkpoints), self._group)
             self._in_flight.confirm(commit)
+            for outcome in filter(None, (message.outcome for message in commit.messages)):
+                _CLIPS.labels(outcome).inc()
             self._results += len(commit.messages)
             self._committed_at, self._has_just_committed = time.monotonic(), True
             self._heard_from_kafka()
 
     def _heard_from_kafka(self) -> None:
-        self._heard_at, self._failures = time.monotonic(), 0
+        self._heard_at, self._failures, self._pause = time.monotonic(), 0, []
         self._outage.end()

@@ -24,7 +24,8 @@ class Lookups:
         with self._despite_outage():
             entry = kind.decode(self._store.read(key))
             result = "hit" if entry else "miss"
-        CACHE_LOOKUPS.labels(kind.holds, result).inc()
+        for each in ("hit", "miss", "error"):  # all from 0, so that their ratio has a value
+            CACHE_LOOKUPS.labels(kind.holds, each).inc(each == result)
         return entry
 
     def write(self, key: str, entry: Entry) -> None:

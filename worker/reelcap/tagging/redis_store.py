@@ -52,12 +52,16 @@ class RedisStore:
         try:
             self._ask("DEL", _tags_key(clip_id))
         except (redis.ReadOnlyError, ServiceDown) as error:
-            raise ServiceDown(f"a deletion waits to clear its clip's tags: {error}") from None
+            problem = f"a deletion waits to clear its clip's tags: {error}"
+            raise ServiceDown(problem, "redis") from None
+
+    def eviction_policy(self) -> str:
+        return str(self._ask("INFO", "memory").get("maxmemory_policy", ""))
 
     def _ask(self, *command: Any) -> Any:
         """None for a key of another type. While Redis is down, fails at once between tries."""
         if time.monotonic() < self._retry_at:
-            raise ServiceDown("Redis is unavailable")
+            raise ServiceDown("Redis is unavailable", "redis")
         try:
             reply = self._client.execute_command(*command)  # type: ignore[no-untyped-call]
         except (redis.OutOfMemoryError, redis.ReadOnlyError):
@@ -69,7 +73,7 @@ class RedisStore:
                 self._outage.report(f"going on without Redis: {error}")
             self._failures += 1
             self._retry_at = time.monotonic() + backoff_seconds(self._failures)
-            raise ServiceDown("Redis is unavailable") from None
+            raise ServiceDown(f"Redis is unavailable: {error}", "redis") from None
         self._failures = 0
         self._outage.end()
         return reply

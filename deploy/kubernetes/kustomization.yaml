@@ -1,0 +1,20 @@
+# Set your image and addresses here, then: kubectl apply -k deploy/kubernetes
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [triton.yaml, worker.yaml, autoscaler.yaml]
+
+images:
+  - name: reelcap
+    newName: reelcap # built from the Dockerfile, and pushed to your registry
+    newTag: 0.1.0
+
+configMapGenerator:
+  - name: reelcap
+    literals:
+      # In full, since KEDA reads it too, from a namespace of its own.
+      - REELCAP_KAFKA_BOOTSTRAP=kafka.default.svc:9092
+      - REELCAP_INPUT_TOPIC=videos.incoming
+      - REELCAP_GROUP_ID=reelcap
+      - REELCAP_REDIS_URL=redis://redis:6379
+      - REELCAP_TRITON_URL=reelcap-triton:8001
+      - REELCAP_LOG_FORMAT=json

@@ -1,0 +1,30 @@
+import argparse
+import logging
+
+from reelcap.cli import flags
+from reelcap.settings import PrepareSettings
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add_settings(parser, PrepareSettings)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from reelcap.bundle import Bundle
+    from reelcap.encoders import ENCODERS
+    from reelcap.inference import local, whisper
+
+    settings = flags.given_settings(arguments, PrepareSettings)
+    local.load_lstm(Bundle.load(settings.model), settings.device, settings)
+    for encoder in ENCODERS.values():
+        load = local.load_text_encoder if encoder.max_tokens else local.load_pretrained
+        load(encoder, settings.device, settings)
+        print(f"{encoder.name} is ready: {encoder.source}", flush=True)
+    if whisper.is_installed():
+        local.load_recogniser(settings.speech_model, settings.device, settings)
+        print(f"speech_recogniser is ready: {settings.speech_model}")
+    else:
+        log.info("left out speech recognition, since the speech extra is not installed")
+    return 0

@@ -1,0 +1,1 @@
+"""Results as one web page that needs no other file."""
