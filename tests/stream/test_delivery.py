@@ -182,6 +182,20 @@ def test_an_evicted_member_cannot_commit_and_its_offsets_do_not_ride_along(deplo
     sink.close(), source.close()
 
 
+def test_a_join_for_new_partitions_that_ends_between_two_polls_is_not_lost(deploy):
+    deployment = deploy(partitions=1)
+    source = Source(WorkerSettings(**deployment.kafka.model_dump()))
+    until(lambda: source.poll(set(), 1, 0.1) or source.assigned())
+    with clients.admin(deployment.kafka) as admin:
+        admin.create_partitions({deployment.kafka.input_topic: 2})
+    consumer = source._consumer
+    until(lambda: consumer.topics() and consumer._coordinator.need_rejoin())
+    consumer._coordinator.ensure_active_group(timeout_ms=0)  # begins the join, and gives up
+    until(lambda: consumer._coordinator._join_task.is_done)
+    until(lambda: source.poll(set(), 1, 0.1) or source.assigned() == {0, 1}, seconds=20)
+    source.close()
+
+
 def test_a_worker_waits_for_kafka_at_the_start_and_midway(tmp_path):
     with needing_services():
         kafka = services.kafka(tmp_path)

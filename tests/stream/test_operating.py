@@ -43,7 +43,7 @@ def metrics(port):
 def test_a_waiting_worker_is_alive_and_a_stuck_one_is_not():
     now = 0
     health = Health(lambda: now)
-    assert (health.why_not_alive(), health.why_not_ready()) == ("", "starting")
+    assert (health.why_not_alive(), health.why_not_ready()) == ("", "joining")
     for now in range(0, 10 * STUCK_SECONDS, 10):  # noqa: B007
         health.update("working", [ServiceDown("it is down", "triton")])
     assert (health.why_not_alive(), health.why_not_ready()) == ("", "paused: it is down")

@@ -60,7 +60,7 @@ def _wait_for(inference: Inference, health: Health, stop: threading.Event) -> No
             inference.precision()
         except ServiceDown as error:
             outage.report(f"waiting: {error}")
-            health.update("starting", [error])
+            health.update("joining", [error])
             stop.wait(backoff_seconds(failures := failures + 1, longest_seconds=2))
         else:
             outage.end()

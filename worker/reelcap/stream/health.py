@@ -8,7 +8,7 @@ from typing import Literal
 
 from reelcap.errors import Culprit, ServiceDown
 
-Phase = Literal["starting", "working", "draining"]
+Phase = Literal["joining", "working", "draining"]
 
 STUCK_SECONDS = 180  # longer than one turn of the loop can wait for Kafka, or by default Triton
 
@@ -26,7 +26,7 @@ class Backlog:
 class Health:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock, self._updated_at = clock, clock()
-        self._phase: Phase = "starting"
+        self._phase: Phase = "joining"
         self.pauses: Mapping[Culprit, str] = {}  # with their reasons
         self.pause_counts: Counter[Culprit] = Counter()
         self.backlogs: Mapping[int, Backlog] = {}

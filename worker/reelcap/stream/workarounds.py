@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from kafka import KafkaProducer
+from kafka.coordinator.consumer import ConsumerCoordinator
 from kafka.errors import KafkaError, KafkaTimeoutError
 from kafka.record.default_records import DefaultRecordBatch
 
@@ -52,6 +53,15 @@ def _read_record(batch: DefaultRecordBatch) -> Any:
 
 
 _read_strictly, DefaultRecordBatch._read_msg = DefaultRecordBatch._read_msg, _read_record
+
+
+def _needs_rejoin(coordinator: ConsumerCoordinator) -> bool:
+    """A join for new partitions clears its own cause. Ending between two polls, it is forgotten."""
+    return bool(coordinator.rejoining or _has_cause_to_rejoin(coordinator))
+
+
+_has_cause_to_rejoin = ConsumerCoordinator.need_rejoin
+ConsumerCoordinator.need_rejoin = _needs_rejoin
 
 
 class _LastRefusal(logging.Handler):

@@ -90,7 +90,7 @@ class Worker:
                 self._outage.report(f"paused: {error}")
                 self._pause = [error]
             time.sleep(backoff_seconds(self._failures, longest_seconds=2))
-        phase: Phase = "draining" if is_draining else "working" if self._member_id else "starting"
+        phase: Phase = "draining" if is_draining else "working" if self._group else "joining"
         setbacks = self._pause + self._in_flight.setbacks()
         self._health.update(phase, setbacks, self._in_flight.backlogs())
 
