@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv --quiet
 
-.PHONY: demo stream-demo test lint generate lock weights
+.PHONY: demo stream-demo test lint generate lock weights genre-weights
 
 demo: .venv/installed  ## Caption the samples, with no server
 	@$(BIN)/reelcap caption samples
@@ -10,8 +10,8 @@ demo: .venv/installed  ## Caption the samples, with no server
 stream-demo: .venv/installed  ## Send the samples through Kafka, Triton and Redis
 	@$(BIN)/python -m scripts.stream_demo
 
-test: .venv/installed .venv/numpy2
-	$(BIN)/pytest
+test: .venv/installed .venv/numpy2  ## Two files at a time, since the stream's tests mostly wait
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed .venv/numpy2
 	$(BIN)/ruff check .
@@ -29,6 +29,10 @@ lock: $(BIN)/uv
 weights: .venv/installed  ## Rebuild the shipped bundle: make weights DATA=path/to/msrvtt
 	$(BIN)/reelcap train $(DATA)/train --held-back $(DATA)/val --second-feature \
 		--out worker/reelcap/weights --overwrite
+
+genre-weights: .venv/installed  ## Rebuild the genre bundle: make genre-weights TABLE=train.csv
+	$(BIN)/reelcap genres train $(TABLE) --out worker/reelcap/genre_weights --overwrite \
+		--descriptions worker/reelcap/genre_weights/descriptions.csv
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("reelcap needs Python 3.11+")'

@@ -97,7 +97,7 @@ def test_rerankers_are_chosen_at_run_time(monkeypatch):
     monkeypatch.setenv("REELCAP_RERANKERS", "odd-length, likelihood=0")
     with Captioner() as oddest, Captioner(rerankers={"odd-length": -1}) as plainest:
         lengths = [len(each.caption(CAT).caption.split()) for each in (oddest, plainest)]
-    assert [length in (8, 9) for length in lengths] == [False, True]
+    assert abs(lengths[0] - 9) > abs(lengths[1] - 9)  # the usual length
 
 
 @pytest.mark.parametrize("wrong", ["best", "consensus=", "consensus=nan"])

@@ -174,6 +174,9 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, monkey
     resumed = run(tmp_path / "checkpoint")
     assert steps_run == list(range(20))
     assert torch.equal(resumed, run(None))
+    (tmp_path / "checkpoint").write_bytes(b"damaged")
+    with pytest.raises(UsageError, match="delete it"):
+        run(tmp_path / "checkpoint")
 
 
 def test_a_video_that_comes_again_in_fine_tuning_is_not_its_own_neighbour(bundle):

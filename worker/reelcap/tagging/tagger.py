@@ -26,8 +26,7 @@ class Tagged:
 
 class Tagger:
     def __init__(self, method: Method, arrays: Arrays) -> None:
-        self._method, self._means = method, subset(arrays, "means")
-        self._usual = self._means["shares"]
+        self._method, self._usual = method, arrays["means.shares"]
         self._video_shares = SparseRows(**subset(arrays, "shares"))
         self._neighbours = Neighbours(subset(arrays, "neighbours"))
         if method.tags_need_second_feature:

@@ -13,10 +13,11 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
+from safetensors import SafetensorError
 
 from reelcap.arrays import unit, weighted_feature_sum
 from reelcap.encoders import TEXT_TOWER, Encoder
-from reelcap.errors import BadClip, TryAgain
+from reelcap.errors import BadClip, TryAgain, UsageError
 from reelcap.inference.local import load_pretrained, load_text_encoder
 from reelcap.progress import progress_bar
 from reelcap.settings import TrainSettings
@@ -62,7 +63,7 @@ def clip_features(
             return None
         if features:  # only now is it known that the file did not change meanwhile
             _save(entry, features=np.concatenate(features), weights=np.concatenate(weights))
-        return FrameFeatures(**safetensors.numpy.load_file(entry))
+        return FrameFeatures(**_load(entry))
 
     with (
         closing(DecoderPool(settings)) as decoders,
@@ -95,7 +96,7 @@ class TextVectors:
         entry = _entry(self._settings, TEXT_TOWER.version, *texts)
         if not entry.exists():
             _save(entry, vectors=self._encoder()(texts))
-        return safetensors.numpy.load_file(entry)["vectors"]
+        return _load(entry)["vectors"]
 
     def of_videos(self, captions: Mapping[str, list[str]]) -> np.ndarray:
         """-> (videos, feature): the mean vector of each video's captions."""
@@ -110,12 +111,19 @@ class TextVectors:
             vectors = dict(zip(distinct, self._encoder()(distinct), strict=True))
             for entry, said in batch.items():
                 _save(entry, vector=np.mean([vectors[sentence] for sentence in said], 0))
-        return np.stack([safetensors.numpy.load_file(entry)["vector"] for entry in entries])
+        return np.stack([_load(entry)["vector"] for entry in entries])
 
 
 def _entry(settings: TrainSettings, *key: str) -> Path:
     digest = hashlib.sha256("\n".join(key).encode()).hexdigest()
     return settings.cache_dir / "training" / f"{digest}.safetensors"
+
+
+def _load(entry: Path) -> dict[str, np.ndarray]:
+    try:
+        return safetensors.numpy.load_file(entry)
+    except SafetensorError:
+        raise UsageError(f"{entry} is damaged; delete it, and run this again") from None
 
 
 def _save(entry: Path, **arrays: np.ndarray) -> None:

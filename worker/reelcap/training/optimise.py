@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from reelcap.bundle import Arrays
+from reelcap.errors import UsageError
 from reelcap.progress import progress_bar
 from reelcap.whole_files import write_whole
 
@@ -43,7 +45,7 @@ def optimise(model: nn.Module, loss_at: Loss, schedule: Schedule) -> None:
     )
     parts: list[Any] = [model, optimiser, rates]
     if schedule.checkpoint and schedule.checkpoint.exists():
-        for part, state in zip(parts, torch.load(schedule.checkpoint, "cpu"), strict=True):
+        for part, state in zip(parts, _states(schedule.checkpoint), strict=True):
             part.load_state_dict(state)
         log.info("resuming at step %d of %d", rates.last_epoch, schedule.steps)
 
@@ -66,6 +68,13 @@ def optimise(model: nn.Module, loss_at: Loss, schedule: Schedule) -> None:
             write_whole({schedule.checkpoint: saved.getvalue()})
             saved_at = time.monotonic()
     model.eval().requires_grad_(False)
+
+
+def _states(checkpoint: Path) -> Any:
+    try:
+        return torch.load(checkpoint, "cpu")
+    except (RuntimeError, EOFError, UnpicklingError):
+        raise UsageError(f"{checkpoint} is damaged; delete it, and run this again") from None
 
 
 def start_from(model: nn.Module, base: Arrays) -> None:
