@@ -15,8 +15,8 @@ from av.video.reformatter import VideoReformatter
 
 from reelcap.arrays import Features, unit
 from reelcap.bundle import Bundle
-from reelcap.encoders import FRAME_SIDE
-from reelcap.inference.local import LocalInference
+from reelcap.encoders import CONVNET, FRAME_SIDE
+from reelcap.inference.openvino_runtime import Pretrained, fastest_float, load_lstm
 from reelcap.processes import usable_cores
 from reelcap.settings import CaptionerSettings
 from reelcap.stages import timed
@@ -40,13 +40,13 @@ class Plain:
         import open_clip
         from torchvision import transforms
 
-        from reelcap.inference.torch_runtime import load_lstm
+        from reelcap.inference import torch_runtime
         from reelcap.models.clip import load_clip
 
         settings = CaptionerSettings()
         bundle = Bundle.load(settings.model)
         self._stride, self._convnet = stride, load_clip().visual
-        self._writer = Writer(bundle, load_lstm(bundle, "cpu"), settings)
+        self._writer = Writer(bundle, torch_runtime.load_lstm(bundle, "cpu"), settings)
         self._prepare = transforms.Compose(
             [
                 transforms.Resize((224, 224), transforms.InterpolationMode.BICUBIC),
@@ -72,14 +72,16 @@ class Plain:
 class Assembly:
     """PyAV scales each sample as it decodes, and OpenVINO encodes them all, clips side by side.
 
-    It is given reelcap's 192 pixels and its int8 network, which no library's calibration yields.
+    It is given reelcap's ConvNet at 192 pixels: in bf16 where the CPU has that, else in fp32, since
+    plain calibration ruins its int8. With `int8` it gets reelcap's own calibration too.
     """
 
-    def __init__(self, stride: int) -> None:
+    def __init__(self, stride: int, int8: bool = False) -> None:
         settings = CaptionerSettings()
         bundle = Bundle.load(settings.model)
-        self._stride, self._inference = stride, LocalInference(bundle, settings)
-        self._writer = Writer(bundle, self._inference.write_sentences, settings)
+        precision = "int8" if int8 else fastest_float()
+        self._stride, self._convnet = stride, Pretrained(CONVNET, settings.cache_dir, precision)
+        self._writer = Writer(bundle, load_lstm(bundle, settings), settings)
 
     def __call__(self, paths: list[Path]) -> list[str]:
         with ThreadPoolExecutor(2 * usable_cores()) as threads:
@@ -93,7 +95,7 @@ class Assembly:
                 for frame in _samples(path, self._stride)
             ]
         with timed("convnet"):
-            features = self._inference.encode_frames(np.stack(pictures))
+            features = self._convnet(np.stack(pictures))
         return _caption(self._writer, features)
 
 

@@ -29,8 +29,8 @@ CaptionAll = Callable[[list[Path]], list[str]]
 RIVALS = {
     "plain": rivals.Plain,
     "assembly": rivals.Assembly,
+    "assembly-int8": partial(rivals.Assembly, int8=True),
     "smolvlm": rivals.VisionLanguageModel,
-    "every-sample": partial(Library, every_sample=True, precision="f32"),
 }
 STAGE_CLIPS = 3
 
@@ -94,7 +94,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds clips/ and captions.csv")
     parser.add_argument("--frame-stride", type=int, default=10)
-    parser.add_argument("--rivals", nargs="*", choices=RIVALS, default=list(RIVALS)[:3])
+    parser.add_argument("--rivals", nargs="*", choices=RIVALS, default=list(RIVALS))
     parser.add_argument("--seconds", type=float, default=60, help="for each rival")
     parser.add_argument("--repeats", type=int, default=3, help="of reelcap")
     arguments = parser.parse_args()

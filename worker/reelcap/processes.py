@@ -1,7 +1,9 @@
 """What reelcap's processes need from the machine: its cores, and children that never linger."""
 
+import ctypes
 import math
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -9,6 +11,8 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+_M_MMAP_THRESHOLD = -3
 
 
 def usable_cores() -> int:
@@ -19,6 +23,12 @@ def usable_cores() -> int:
     except (OSError, ValueError):  # no cgroup, or the quota "max"
         return cores
     return min(cores, math.ceil(quota / period))
+
+
+def return_freed_memory() -> None:
+    """glibc would keep each thread's freed frames for that thread: 100 MB in a busy worker."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 256 * 2**10)
 
 
 def start_child(module: str, arguments: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:

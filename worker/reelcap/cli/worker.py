@@ -11,7 +11,7 @@ from reelcap.errors import ServiceDown
 from reelcap.inference import Inference
 from reelcap.logs import log_as_service
 from reelcap.outages import Outage, backoff_seconds
-from reelcap.processes import stop_on_signals
+from reelcap.processes import return_freed_memory, stop_on_signals
 from reelcap.settings import WorkerSettings
 from reelcap.stream.health import Health
 
@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     stop = stop_on_signals()
+    return_freed_memory()
     settings = flags.given_settings(arguments, WorkerSettings)
     log_as_service(settings.log_format, settings.log_level)
     threading.Thread(target=_enforce_deadline, args=[stop, settings], daemon=True).start()

@@ -29,7 +29,7 @@ class Pretrained(Protocol):
 
 def load_pretrained(encoder: Encoder, device: str, settings: RuntimeSettings) -> Pretrained:
     if device == "cpu":
-        return openvino_runtime.Pretrained(encoder, settings)
+        return openvino_runtime.Pretrained(encoder, settings.cache_dir, settings.precision)
     from reelcap.inference import torch_runtime
 
     return torch_runtime.Pretrained(encoder, device, settings)

@@ -70,10 +70,10 @@ class Network:
 
 
 class Pretrained:
-    def __init__(self, encoder: Encoder, settings: RuntimeSettings) -> None:
-        self.precision = _fastest_precision(encoder) if settings.precision == "auto" else "f32"
+    def __init__(self, encoder: Encoder, cache_dir: Path, precision: str) -> None:
+        self.precision = _fastest_precision(encoder) if precision == "auto" else precision
         name = f"{encoder.name}-{encoder.version}"
-        self._network = Network(settings.cache_dir, name, encoder.name, self.precision)
+        self._network = Network(cache_dir, name, encoder.name, self.precision)
         # Frames go one by one, so that no feature depends on its batch.
         self._rows_per_call = _TEXTS_PER_CALL if encoder.max_tokens else 1
 
@@ -93,7 +93,10 @@ def load_lstm(bundle: Bundle, settings: RuntimeSettings) -> WriteSentences:
 
 
 def _fastest_precision(encoder: Encoder) -> str:
-    if encoder == CONVNET and platform.machine() == "x86_64":  # OpenVINO's int8 is for these
-        return "int8"
+    has_int8 = encoder == CONVNET and platform.machine() == "x86_64"  # OpenVINO's is for these
+    return "int8" if has_int8 else fastest_float()
+
+
+def fastest_float() -> str:
     has_bf16 = "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     return "bf16" if has_bf16 else "f32"

@@ -17,6 +17,7 @@ from reelcap.encoders import CONVNET, FRAME_SIDE, MAX_CHUNK_FRAMES, TEXT_TOWER, 
 from reelcap.errors import BadClip, DeploymentFault, ErrorCode, ServiceCrashed, ServiceDown
 from reelcap.inference import Beams
 from reelcap.outages import backoff_seconds
+from reelcap.processes import usable_cores
 from reelcap.settings import WorkerSettings
 from reelcap.transcripts import Hypotheses
 
@@ -47,9 +48,12 @@ class _Server:
         self.fault: ServiceDown | None = ServiceDown(f"Triton at {url} is untried", "triton")
         self._failures, self._retry_at = 0, 0.0
         self._checking = threading.Lock()
+        # Enough to keep it busy. gRPC holds some eight copies of the frames of each call.
+        self._frame_calls = threading.Semaphore(usable_cores() + 1)
 
     def encode_frames(self, frames_rgb: np.ndarray, encoder: Encoder) -> np.ndarray:
-        reply = self._infer("frame_encoder", encoder, frames_rgb=frames_rgb)
+        with self._frame_calls:
+            reply = self._infer("frame_encoder", encoder, frames_rgb=frames_rgb)
         if encoder == CONVNET:
             self.precision = reply.as_numpy("precision")[0, 0].decode()
         features: np.ndarray = reply.as_numpy("features")
