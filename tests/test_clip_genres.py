@@ -38,8 +38,9 @@ def test_music_alone_gives_a_reason_and_no_genre(listener, ffmpeg, tmp_path):
     assert result.warnings == ["no genres: no speech was heard"]
 
 
-def test_a_transcript_without_words_gives_a_reason(captioner):
-    result = captioner.caption(ClipEvent(clip_id="a", uri=str(CAT), transcript="..."))
+@pytest.mark.parametrize("transcript", ["", "..."])
+def test_a_transcript_without_words_gives_a_reason(captioner, transcript):
+    result = captioner.caption(ClipEvent(clip_id="a", uri=str(CAT), transcript=transcript))
     assert (result.genres, result.warnings) == ([], ["no genres: the transcript has no words"])
 
 

@@ -63,7 +63,10 @@ class Bundle:
         except ValidationError as error:
             raise UsageError(f"this release cannot read {folder}: {explain(error)}") from None
         except (OSError, SafetensorError) as error:
-            raise UsageError(f"{folder} is not a whole model bundle: {error}") from None
+            raise UsageError(
+                f"{folder} is not a whole model bundle ({error}); "
+                "give a folder made by `reelcap train`"
+            ) from None
         if manifest.feature_version != CONVNET.version:
             raise UsageError(
                 f"{folder} was trained on features {manifest.feature_version}, "

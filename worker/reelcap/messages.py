@@ -154,10 +154,11 @@ def read_json(payload: bytes) -> dict[str, Any]:
 
 def explain(error: ValidationError) -> str:
     """One line that names the wrong fields but not their values, which may be secret."""
-    return "; ".join(
-        ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"]]))
+    problems = [
+        (".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, "))
         for problem in error.errors()[:5]
-    )
+    ]
+    return "; ".join(": ".join(filter(None, parts)) for parts in problems)
 
 
 def printable(text: str) -> str:

@@ -1,10 +1,12 @@
 """Every setting. Each is a flag and a REELCAP_* variable; docs/settings.md is generated here."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import platformdirs
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     DirectoryPath,
     Field,
@@ -43,10 +45,24 @@ def _split_weights(value: Any) -> Any:
     return value
 
 
+def _matching(pattern: str, advice: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(advice)
+        return text
+
+    return AfterValidator(check)
+
+
 _COMMAS = BeforeValidator(_split_commas)
-Address = Annotated[str, Field(pattern=r"^(\[[0-9a-fA-F:]+\]|[^\s:/]+):\d{1,5}$")]
+Address = Annotated[
+    str, _matching(r"(\[[0-9a-fA-F:]+\]|[^\s:/]+):\d{1,5}", "give host:port, with no scheme")
+]
 Addresses = Annotated[tuple[Address, ...], NoDecode, _COMMAS, Field(min_length=1)]
-KafkaName = Annotated[str, Field(pattern=r"^[a-zA-Z0-9._-]{1,249}$")]
+KafkaName = Annotated[
+    str, _matching(r"[a-zA-Z0-9._-]{1,249}", "use up to 249 of a-z, A-Z, 0-9, ., _ and -")
+]
+Device = Annotated[str, _matching(r"cpu|cuda(:\d+)?", "give cpu, cuda or cuda:N")]
 Weights = Annotated[dict[Scorer, FiniteFloat], NoDecode, BeforeValidator(_split_weights)]
 Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=256)]
 _SOURCE_RETRY_HELP = "How long to retry a source that fails for now"
@@ -86,7 +102,7 @@ class SpeechSettings(Settings):
 class DeviceSettings(RuntimeSettings):
     """Running the networks in process"""
 
-    device: str = Field("cpu", pattern=r"^(cpu|cuda(:\d+)?)$", description="cpu, cuda or cuda:N")
+    device: Device = Field("cpu", description="cpu, cuda or cuda:N")
 
 
 class ModelSettings(Settings):

@@ -49,7 +49,10 @@ class GenreBundle:
                 f"{folder} is no genre bundle that this release reads: {explain(error)}"
             ) from None
         except OSError as error:
-            raise UsageError(f"{folder} is not a whole genre bundle: {error}") from None
+            raise UsageError(
+                f"{folder} is not a whole genre bundle ({error}); "
+                "give a folder made by `reelcap genres train`"
+            ) from None
         if hashlib.sha256(weight_bytes).hexdigest() != manifest.weights_sha256:
             raise UsageError(f"{folder / WEIGHTS_FILE} is damaged, or is another bundle's")
         if needs_embeddings(manifest.method) and (

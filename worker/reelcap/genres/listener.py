@@ -44,7 +44,7 @@ class Listener:
     def with_genres(
         self, caption: CaptionEvent, event: ClipEvent, heard: Heard | None
     ) -> CaptionEvent:
-        if not (heard or event.transcript):
+        if heard is None and event.transcript is None:
             return caption
         transcript = heard.transcript if heard else Transcript(event.transcript or "")
         with timed("genres"):

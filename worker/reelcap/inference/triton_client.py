@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import ssl
 import threading
 import time
 import zlib
@@ -14,7 +15,14 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from reelcap.bundle import Bundle
 from reelcap.encoders import CONVNET, FRAME_SIDE, MAX_CHUNK_FRAMES, TEXT_TOWER, Encoder
-from reelcap.errors import BadClip, DeploymentFault, ErrorCode, ServiceCrashed, ServiceDown
+from reelcap.errors import (
+    BadClip,
+    DeploymentFault,
+    ErrorCode,
+    ServiceCrashed,
+    ServiceDown,
+    UsageError,
+)
 from reelcap.inference import Beams
 from reelcap.outages import backoff_seconds
 from reelcap.processes import usable_cores
@@ -123,6 +131,11 @@ class _Server:
 
 class TritonInference:
     def __init__(self, bundle: Bundle, settings: WorkerSettings) -> None:
+        if settings.triton_ca_file:  # gRPC would only log of it, at every try
+            try:
+                ssl.create_default_context(cafile=settings.triton_ca_file)
+            except ssl.SSLError:
+                raise UsageError("triton_ca_file holds no certificate; give one in PEM") from None
         self._servers = [_Server(url, bundle, settings) for url in settings.triton_url]
         self._turns = itertools.count()
 

@@ -33,7 +33,7 @@ def main(folder: Path, source: str) -> None:
         AutoTokenizer.from_pretrained(source).backend_tokenizer.save(str(folder / "tokenizer.json"))
         TransformersConverter(source).convert(str(folder / "whisper"), quantization="int8")
     except (OSError, ValueError) as error:
-        reason = str(error).partition("\n")[0]
+        reason = str(error).partition("\n")[0].partition(". ")[0]
         sys.exit(f"{source} holds no Whisper as transformers saves it: {reason}")
     np.save(folder / "mel_filters.npy", mel_filters.astype(np.float32))
     voice_weights = files("silero_vad.data") / "silero_vad_16k.safetensors"

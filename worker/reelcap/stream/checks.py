@@ -31,7 +31,7 @@ def findings(settings: WorkerSettings) -> Iterator[Finding]:
     """It makes no topic, and sends no record."""
     yield from _variables()
     for subject, check, remedy in [
-        ("Kafka", _kafka, "start it, or set REELCAP_KAFKA_BOOTSTRAP and the REELCAP_KAFKA_* login"),
+        ("Kafka", _kafka, "check the broker, and the REELCAP_KAFKA_* settings"),
         ("models", _models, "set REELCAP_MODEL and REELCAP_GENRE_MODEL to bundles, or unset them"),
         ("Redis", _redis, "start it, or set REELCAP_REDIS_URL"),
     ]:
@@ -85,15 +85,15 @@ def _models(settings: WorkerSettings) -> Iterator[Finding]:
     bundle, genres = Bundle.load(settings.model), GenreBundle.load(settings.genre_model)
     yield Finding("ok", "models", f"captions by {bundle.version}, genres by {genres.version}")
     for url in settings.triton_url:
-        triton = TritonInference(bundle, settings.model_copy(update={"triton_url": (url,)}))
         try:
+            triton = TritonInference(bundle, settings.model_copy(update={"triton_url": (url,)}))
             text = f"{url} serves {bundle.version}, with the ConvNet in {triton.precision()}"
             yield Finding("ok", "Triton", text)
         except DeploymentFault as error:
             remedy = "run `reelcap serve` with this release and bundle; if it is preparing, wait"
             yield Finding("FAIL", "model version", str(error), remedy)
-        except ServiceDown as error:
-            remedy = "run `reelcap serve`, or set REELCAP_TRITON_URL to its gRPC port"
+        except ReelcapError as error:
+            remedy = "run `reelcap serve`; REELCAP_TRITON_URL must name its gRPC port"
             yield Finding("FAIL", "Triton", str(error), remedy)
 
 

@@ -62,6 +62,8 @@ def kafka_errors(settings: KafkaSettings) -> Iterator[None]:
         cause = last_refusal.cause if "Unable to bootstrap" in str(error) else ""
         if "disconnected" in cause:  # a broker may hang up before its reason has been read
             cause += "; the broker hung up, so check the TLS and authentication settings"
+        elif "ECONNREFUSED" in cause:
+            cause += "; start it, or set REELCAP_KAFKA_BOOTSTRAP"
         raise ServiceDown(f"Kafka at {brokers} failed: {cause or error}", "kafka") from error
 
 
