@@ -7,9 +7,10 @@ import pytest
 import trustme
 
 from reelcap.errors import BadClip, DeploymentFault, TryAgain
+from reelcap.uris import without_secrets
 from reelcap.video import download
 from reelcap.video.sources import Sources
-from reelcap.video.trust import Trust, is_public, without_secrets
+from reelcap.video.trust import Trust, is_public
 from tests.conftest import CAT
 
 

@@ -12,10 +12,10 @@ import safetensors.numpy
 from pydantic import BaseModel, Field, ValidationError
 from safetensors import SafetensorError
 
+from reelcap.display import explain
 from reelcap.encoders import CONVNET, SECOND_NETWORK, Encoder
 from reelcap.errors import UsageError
 from reelcap.lexicon import Lexicon
-from reelcap.messages import explain
 from reelcap.method import Method, Scorer, Search
 from reelcap.whole_files import check_writable, write_whole
 
@@ -105,13 +105,16 @@ class Bundle:
 
 
 def save_bundle(folder: Path, manifest: Manifest, arrays: Arrays) -> None:
-    contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     write_whole(
         {
-            folder / WEIGHTS_FILE: safetensors.numpy.save(contiguous),
+            folder / WEIGHTS_FILE: pack(arrays),
             folder / MANIFEST_FILE: f"{manifest.model_dump_json()}\n".encode(),
         }
     )
+
+
+def pack(arrays: Arrays) -> bytes:
+    return safetensors.numpy.save({name: np.ascontiguousarray(arrays[name]) for name in arrays})
 
 
 def nest(parts: Mapping[str, Arrays]) -> dict[str, np.ndarray]:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 FRAME_SIDE = 192  # matches captions as well as CLIP's own 224, for three quarters of the work
 MAX_CHUNK_FRAMES = 16  # sent to the ConvNet in one call
+SOUND_RATE = 16_000
+MAX_SOUND_SAMPLES = 30 * SOUND_RATE  # sent to Whisper in one call
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,12 @@ from urllib.parse import unquote
 
 from pydantic import ValidationError
 
+from reelcap.display import explain
 from reelcap.errors import BadClip, UsageError
-from reelcap.messages import ClipEvent, explain, read_json
+from reelcap.messages import ClipEvent, read_json
 from reelcap.text_files import find_header, read_table, read_text
+from reelcap.uris import scheme_of, without_secrets
 from reelcap.video.folders import video_files
-from reelcap.video.trust import scheme_of, without_secrets
 
 Fields = dict[str, Any]  # of a `ClipEvent`, not yet checked
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 import pydantic_core
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from reelcap.display import explain
 from reelcap.errors import BadClip, ErrorCode
 
 MAX_CLIP_ID_CHARACTERS = 1024
@@ -150,23 +151,3 @@ def read_json(payload: bytes) -> dict[str, Any]:
     if not isinstance(fields, dict):
         raise BadClip(ErrorCode.INVALID_EVENT, "an event must be one JSON object")
     return fields
-
-
-def explain(error: ValidationError) -> str:
-    """One line that names the wrong fields but not their values, which may be secret."""
-    problems = [
-        (".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, "))
-        for problem in error.errors()[:5]
-    ]
-    return "; ".join(": ".join(filter(None, parts)) for parts in problems)
-
-
-def printable(text: str) -> str:
-    """Users' text, unable to steer a terminal or to forge a line in a log."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def clock(seconds: float) -> str:
-    """As 00:01:02.500."""
-    minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
-    return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"

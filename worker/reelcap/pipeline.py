@@ -35,11 +35,12 @@ from reelcap.tagging.labels import Labels
 from reelcap.tagging.lookups import Lookups
 from reelcap.tagging.stores import Store
 from reelcap.tagging.vote import outside_tags
+from reelcap.uris import without_secrets
 from reelcap.video.blank import is_blank
 from reelcap.video.chunks import FrameChunk, Listening, Sampling
 from reelcap.video.decoders import DecoderLost, DecoderPool
 from reelcap.video.sources import Media, Sources
-from reelcap.video.trust import Trust, without_secrets
+from reelcap.video.trust import Trust
 from reelcap.writer import MAX_BATCH_SEGMENTS, Writer
 
 _DECODER_ATTEMPTS = 2  # something else may have killed the first

@@ -18,8 +18,8 @@ from reelcap.scenes import Scene
 from reelcap.tagging.cache import Draft
 from reelcap.tagging.labels import Labels
 from reelcap.tagging.vote import joined
+from reelcap.uris import without_secrets
 from reelcap.video.chunks import VideoFacts
-from reelcap.video.trust import without_secrets
 from reelcap.wording import without_gender
 
 _NOTHING_TO_SEE = "there is nothing to see: the video is blank, noise or a test pattern"

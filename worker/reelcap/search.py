@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
+from reelcap.display import explain
 from reelcap.encoders import CONVNET
 from reelcap.errors import UsageError
-from reelcap.messages import CaptionEvent, Result, explain
+from reelcap.messages import CaptionEvent, Result
 from reelcap.text_files import read_lines
 
 log = logging.getLogger(__name__)

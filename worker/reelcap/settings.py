@@ -21,8 +21,8 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from reelcap.display import explain
 from reelcap.errors import UsageError
-from reelcap.messages import explain
 from reelcap.method import Scorer
 
 PACKAGE = Path(__file__).parent
@@ -187,6 +187,10 @@ class PrepareSettings(ModelSettings, InferenceSettings):
 
 class TrainSettings(DecoderSettings, DeviceSettings):
     """`reelcap train`."""
+
+
+class GenreCommandSettings(GenreSettings, DeviceSettings):
+    """`reelcap genres tag` and `reelcap genres evaluate`."""
 
 
 class LogSettings(Settings):

@@ -1,15 +1,14 @@
 import argparse
-import sys
-from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from reelcap.cli import flags
+from reelcap.cli.captioning import add_report, caption_all, given_report
+from reelcap.cli.clips import add_clips, given_clips, given_events
 from reelcap.cli.destinations import destination
-from reelcap.cli.formats import FORMATS, as_text
-from reelcap.errors import ErrorCode, UsageError
+from reelcap.cli.formats import FORMATS
+from reelcap.errors import UsageError
 from reelcap.inputs import FoundClip
-from reelcap.messages import ClipEvent, ClipFailure, Result, printable
-from reelcap.progress import print_beside_progress, progress_bar
+from reelcap.messages import ClipFailure
 from reelcap.settings import CaptionerSettings
 from reelcap.video.folders import is_named_as_video
 
@@ -17,7 +16,7 @@ _FORMAT_OF_SUFFIX = {f".{name}": name for name in FORMATS} | {".jsonl": "json", 
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    flags.add_clips(parser)
+    add_clips(parser)
     layouts = parser.add_mutually_exclusive_group()
     layouts.add_argument("--format", choices=FORMATS, help="default: by --out's suffix, else text")
     layouts.add_argument(
@@ -28,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a line per input, in order",
     )
     parser.add_argument("--out", type=Path, metavar="PATH", help="a file; for vtt or srt, a folder")
-    flags.add_report(parser)
+    add_report(parser)
     choices = parser.add_mutually_exclusive_group()
     for name, meaning in [
         ("resume", "skip clips that --out holds"),
@@ -50,8 +49,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.out and arguments.report and arguments.out.resolve() == arguments.report.resolve():
         raise UsageError("--out and --report name the same file; change one")
     output = destination(layout, arguments.out, arguments.if_there or "refuse")
-    clips = flags.given_clips(arguments)
-    events = flags.given_events(clips, arguments)
+    clips = given_clips(arguments)
+    events = given_events(clips, arguments)
     # In a folder, a file with an unknown suffix or none may turn out to be anything.
     doubtful = {
         event.uri
@@ -59,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
         if isinstance(clip, FoundClip) and not is_named_as_video(event.uri)
     }
     has_failed = False
-    with flags.given_report(arguments.report, len(events), overwrite, settings) as report:
+    with given_report(arguments.report, len(events), overwrite, settings) as report:
         for event, result in caption_all(output.prepare(events), settings, doubtful):
             has_failed |= isinstance(result, ClipFailure)
             output.write(result)
@@ -68,33 +67,3 @@ def run(arguments: argparse.Namespace) -> int:
         if report:
             report.save()
     return int(has_failed)
-
-
-def caption_all(
-    events: Sequence[ClipEvent],
-    settings: CaptionerSettings,
-    skip_unless_video: Collection[str] = (),
-) -> Iterator[tuple[ClipEvent, Result]]:
-    """With progress and failures on stderr."""
-    from reelcap.captioner import Captioner
-
-    with (
-        Captioner(**dict(settings)) as captioner,
-        progress_bar("Captioning", len(events), events) as bar,
-    ):
-
-        def show_position(seconds: float) -> None:
-            bar.set_postfix_str(f"{seconds:.0f} s into this clip" if seconds else "", refresh=False)
-            bar.update(0)
-
-        results = captioner.caption_many(events, show_position)
-        for event, result in zip(events, results, strict=True):
-            bar.update()
-            if isinstance(result, ClipFailure):
-                if result.error.code == ErrorCode.NOT_A_VIDEO and result.uri in skip_unless_video:
-                    print_beside_progress(
-                        f"reelcap: skipped {printable(str(result.uri))}\n", sys.stderr
-                    )
-                    continue
-                print_beside_progress(f"reelcap: {as_text(result)}", sys.stderr)
-            yield event, result

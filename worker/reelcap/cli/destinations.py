@@ -13,7 +13,7 @@ from reelcap.errors import UsageError
 from reelcap.messages import CaptionEvent, ClipEvent, Result
 from reelcap.progress import print_beside_progress
 from reelcap.text_files import read_text
-from reelcap.video.trust import without_secrets
+from reelcap.uris import without_secrets
 from reelcap.whole_files import write_whole
 
 log = logging.getLogger(__name__)

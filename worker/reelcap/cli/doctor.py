@@ -2,7 +2,7 @@ import argparse
 import logging
 
 from reelcap.cli import flags
-from reelcap.messages import printable
+from reelcap.display import printable
 from reelcap.settings import WorkerSettings
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from reelcap.cli import flags
-from reelcap.cli.caption import caption_all
+from reelcap.cli.captioning import add_report, caption_all, given_report
 from reelcap.errors import DeploymentFault, UsageError
 from reelcap.inputs import events_for
 from reelcap.messages import CaptionEvent
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--captions", type=Path, metavar="CSV", help="score these (clip_id,caption), not the model"
     )
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
-    flags.add_report(parser)
+    add_report(parser)
     parser.add_argument("--overwrite", action="store_true", help="replace --report")
     flags.add_settings(parser, CaptionerSettings)
 
@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
         if absent := len(dataset.captions) - len(dataset.clips):
             log.warning("left out %d clip_ids that have no file in clips/", absent)
     clips = len(references)
-    with flags.given_report(arguments.report, clips, arguments.overwrite, settings) as report:
+    with given_report(arguments.report, clips, arguments.overwrite, settings) as report:
         if arguments.captions:
             captions = _given_captions(arguments.captions, references)
         else:

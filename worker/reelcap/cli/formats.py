@@ -5,7 +5,8 @@ import html
 import io
 from collections.abc import Callable, Iterable
 
-from reelcap.messages import CaptionEvent, ClipFailure, Genre, Result, clock, printable
+from reelcap.display import clock, clock_in_seconds, printable
+from reelcap.messages import CaptionEvent, ClipFailure, Genre, Result
 
 CSV_COLUMNS = (
     "clip_id uri start_seconds end_seconds caption confidence tags genres warnings error".split()
@@ -23,7 +24,9 @@ def as_text(result: Result) -> str:
     if result.genres:
         lines.append(f"  genres: {best_genres(result.genres)}")
     if len(result.segments) > 1:
-        lines += [f"  {clock(s.start_seconds)[:-4]}  {s.caption or '-'}" for s in result.segments]
+        lines += [
+            f"  {clock_in_seconds(s.start_seconds)}  {s.caption or '-'}" for s in result.segments
+        ]
     lines += [f"  warning: {warning}" for warning in result.warnings]
     return "".join(f"{printable(line)}\n" for line in lines)
 

@@ -11,24 +11,21 @@ import numpy as np
 from reelcap.bundle import check_room_for_bundle
 from reelcap.cli import flags
 from reelcap.cli.formats import best_genres
+from reelcap.display import printable
 from reelcap.encoders import SENTENCE_NETWORK
 from reelcap.errors import UsageError
 from reelcap.genres.bundle import GenreMethod, needs_embeddings
 from reelcap.genres.fused import Embed
 from reelcap.genres.tagger import GenreTagger
-from reelcap.messages import Genre, printable
+from reelcap.messages import Genre
 from reelcap.progress import print_beside_progress, progress_bar
-from reelcap.settings import DeviceSettings, GenreSettings
+from reelcap.settings import DeviceSettings, GenreCommandSettings
 from reelcap.training.genres.tables import read_descriptions, read_transcripts
 from reelcap.transcripts import Transcript
 
 log = logging.getLogger(__name__)
 
 _BATCH = 64
-
-
-class GenreCommandSettings(GenreSettings, DeviceSettings):
-    """`reelcap genres tag` and `reelcap genres evaluate`."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

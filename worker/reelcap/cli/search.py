@@ -5,8 +5,8 @@ from itertools import chain
 from pathlib import Path
 
 from reelcap.cli import flags
+from reelcap.display import clock_in_seconds, printable
 from reelcap.encoders import TEXT_TOWER
-from reelcap.messages import clock, printable
 from reelcap.search import Hit, best_hits, searchable_results
 from reelcap.settings import DeviceSettings
 
@@ -36,5 +36,5 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _as_text(hit: Hit) -> str:
-    times = f"{clock(hit.start_seconds)[:-4]}-{clock(hit.end_seconds)[:-4]}"
+    times = f"{clock_in_seconds(hit.start_seconds)}-{clock_in_seconds(hit.end_seconds)}"
     return printable(f"{hit.score:.3f}  {times}  {hit.clip_id}: {hit.caption or '-'}")

@@ -8,18 +8,20 @@ from contextlib import suppress
 from pathlib import Path
 
 from reelcap.cli import flags
+from reelcap.cli.clips import add_clips, given_clips, given_events
 from reelcap.cli.formats import as_text
+from reelcap.display import printable
 from reelcap.errors import ServiceDown
-from reelcap.messages import ClipEvent, ClipFailure, printable
+from reelcap.messages import ClipEvent, ClipFailure
 from reelcap.progress import print_beside_progress, progress_bar
 from reelcap.settings import KafkaSettings
-from reelcap.video.trust import scheme_of
+from reelcap.uris import scheme_of
 
 log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    flags.add_clips(parser)
+    add_clips(parser)
     parser.add_argument(
         "--frame-stride", type=flags.positive_int, metavar="N", help="sample every nth frame"
     )
@@ -36,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
     settings = flags.given_settings(arguments, KafkaSettings)
     arguments.lists += [Path(name) for name in arguments.inputs if _is_list(name)]
     arguments.inputs = [name for name in arguments.inputs if not _is_list(name)]
-    given, clips = flags.given_clips(arguments), []
+    given, clips = given_clips(arguments), []
     for clip in given:
         if scheme_of(uri := clip["uri"]) or arguments.unchecked:
             clips.append(clip)
@@ -44,14 +46,14 @@ def run(arguments: argparse.Namespace) -> int:
             clips.append(clip | {"uri": os.path.abspath(uri)})
         else:
             log.error("there is no %s; if only workers see it, add --unchecked", printable(uri))
-    events = flags.given_events(clips, arguments, frame_stride=arguments.frame_stride)
+    events = given_events(clips, arguments, frame_stride=arguments.frame_stride)
     send = _send_and_wait if arguments.wait else _send
     is_all_well = bool(events) and send(settings, events)
     return int(len(clips) < len(given) or not is_all_well)
 
 
 def _send(settings: KafkaSettings, events: list[ClipEvent]) -> bool:
-    from reelcap.stream.client import submit
+    from reelcap.stream.ends import submit
 
     for event, _ in zip(events, submit(settings, events), strict=True):
         print(printable(event.clip_id))
@@ -59,7 +61,7 @@ def _send(settings: KafkaSettings, events: list[ClipEvent]) -> bool:
 
 
 def _send_and_wait(settings: KafkaSettings, events: list[ClipEvent]) -> bool:
-    from reelcap.stream.client import Results, submit
+    from reelcap.stream.ends import Results, submit
     from reelcap.stream.topics import members
 
     results, started = Results(settings), time.monotonic()

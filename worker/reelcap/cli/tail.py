@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from reelcap.stream.client import tail
+    from reelcap.stream.ends import tail
 
     settings = flags.given_settings(arguments, KafkaSettings)
     topic = settings.dead_topic if arguments.dead else settings.output_topic

@@ -7,8 +7,8 @@ from pydantic import ValidationError
 
 from reelcap.bundle import Bundle, Manifest, check_room_for_bundle
 from reelcap.cli import flags
+from reelcap.display import explain
 from reelcap.errors import UsageError
-from reelcap.messages import explain
 from reelcap.method import PAPER_CHANNELS, Channel, Embedding, Method
 from reelcap.settings import SHIPPED_BUNDLE, TrainSettings
 from reelcap.training.dataset import Dataset, read_categories

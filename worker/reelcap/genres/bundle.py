@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
-import numpy as np
 import safetensors.numpy
 from pydantic import BaseModel, Field, ValidationError
 
-from reelcap.bundle import MANIFEST_FILE, WEIGHTS_FILE, Arrays
+from reelcap.bundle import MANIFEST_FILE, WEIGHTS_FILE, Arrays, pack
+from reelcap.display import explain
 from reelcap.encoders import SENTENCE_NETWORK
 from reelcap.errors import UsageError
-from reelcap.messages import explain
 from reelcap.whole_files import write_whole
 
 GenreMethod = Literal["fused", "svm", "dbn", "crf", "crf-confusion"]
@@ -69,8 +68,7 @@ class GenreBundle:
         write_whole({folder / name: content for name, content in self._files().items()})
 
     def _files(self) -> dict[str, bytes]:
-        contiguous = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
-        weight_bytes = safetensors.numpy.save(contiguous)
+        weight_bytes = pack(self.arrays)
         manifest = _Manifest(
             method=self.method,
             embedding_version=SENTENCE_NETWORK.version,

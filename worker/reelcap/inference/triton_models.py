@@ -20,7 +20,7 @@ from reelcap.jobs import Job
 from reelcap.processes import usable_cores
 from reelcap.settings import ServeSettings
 
-Outputs = dict[str, np.ndarray]
+Tensors = dict[str, np.ndarray]
 T = TypeVar("T")
 
 
@@ -103,7 +103,7 @@ class _BatchingModel:
         """What a request must share with others to join them, and its rows."""
         raise NotImplementedError
 
-    def run(self, kind: Any, rows: np.ndarray) -> Outputs:
+    def run(self, kind: Any, rows: np.ndarray) -> Tensors:
         raise NotImplementedError
 
     def self_test(self) -> None:
@@ -124,7 +124,7 @@ class FrameEncoderModel(_BatchingModel):
         network = self._convnet if wanted == CONVNET.version else self._second.get()
         return network, _input(request, "frames_rgb")
 
-    def run(self, kind: Pretrained, rows: np.ndarray) -> Outputs:
+    def run(self, kind: Pretrained, rows: np.ndarray) -> Tensors:
         precision = np.full((len(rows), 1), kind.precision.encode(), object)
         return {"features": kind(rows), "precision": precision}
 
@@ -145,7 +145,7 @@ class TextEncoderModel(_BatchingModel):
             raise DeploymentFault(f"it makes vectors {' and '.join(self._encoders)}, not {wanted}")
         return self._encoders[wanted].get(), _input(request, "texts")
 
-    def run(self, kind: Callable[[list[str]], np.ndarray], rows: np.ndarray) -> Outputs:
+    def run(self, kind: Callable[[list[str]], np.ndarray], rows: np.ndarray) -> Tensors:
         return {"vectors": kind([text.decode() for text in rows[:, 0]])}
 
     def self_test(self) -> None:
@@ -164,7 +164,7 @@ class SpeechRecogniserModel(_BatchingModel):
         sounds = _input(request, "sound")  # of different lengths, so they join only as objects
         return self._recogniser.get(), np.fromiter(sounds, object, len(sounds))
 
-    def run(self, kind: Any, rows: np.ndarray) -> Outputs:
+    def run(self, kind: Any, rows: np.ndarray) -> Tensors:
         heard = [[json.dumps(hypotheses).encode()] for hypotheses in self._threads.map(kind, rows)]
         version = np.full((len(rows), 1), kind.version.encode(), object)
         return {"hypotheses": np.array(heard, object), "version": version}
@@ -185,7 +185,7 @@ class CaptionerModel(_BatchingModel):
             raise ValueError(f"each context must be {width} finite numbers")
         return (version, _input(request, "barred_phrases")[0].tobytes()), contexts
 
-    def run(self, kind: tuple[str, bytes], rows: np.ndarray) -> Outputs:
+    def run(self, kind: tuple[str, bytes], rows: np.ndarray) -> Tensors:
         version, barred = kind
         beams = self._shelf.get(version).write(rows, np.frombuffer(barred, np.uint64))
         return {"words": beams.words, "log_probabilities": beams.log_probabilities}

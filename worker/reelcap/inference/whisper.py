@@ -12,6 +12,7 @@ import regex
 from numpy.lib.stride_tricks import sliding_window_view
 from tokenizers import Tokenizer
 
+from reelcap.encoders import MAX_SOUND_SAMPLES, SOUND_RATE
 from reelcap.errors import UsageError
 from reelcap.inference.prepared import prepared
 from reelcap.processes import usable_cores
@@ -20,9 +21,7 @@ from reelcap.words import split_words
 _FORMAT = 1  # raise it when models/whisper.py writes something else
 _BEAMS = 4
 _MAX_LENGTH = 300  # far more tokens than a part can hold; it ends a loop sooner
-_RATE = 16_000
-_WINDOW_SAMPLES = 30 * _RATE
-_PAUSE_SAMPLES = _RATE // 6
+_PAUSE_SAMPLES = SOUND_RATE // 6
 _FFT_SAMPLES, _HOP_SAMPLES = 400, 160
 _VOICE_STEP_SAMPLES = 512  # 32 ms
 _MIN_VOICE_STEPS = 10
@@ -69,8 +68,8 @@ class Recogniser:
 
         Empty where nothing is said that can be made out.
         """
-        if window.dtype != np.int16 or window.ndim != 1 or len(window) > _WINDOW_SAMPLES:
-            raise ValueError(f"a window must be up to {_WINDOW_SAMPLES} samples of int16")
+        if window.dtype != np.int16 or window.ndim != 1 or len(window) > MAX_SOUND_SAMPLES:
+            raise ValueError(f"a window must be up to {MAX_SOUND_SAMPLES} samples of int16")
         voice = self._voice_in(window.astype(np.float32) / 2**15)
         if not voice.size:
             return []
@@ -132,17 +131,19 @@ def _version(source: str) -> str:
 
 def _parts(sound: np.ndarray) -> list[np.ndarray]:
     """Halves, cut in a pause. A step of the search costs much the same for two as for one."""
-    if len(sound) <= _WINDOW_SAMPLES // 2:
+    if len(sound) <= MAX_SOUND_SAMPLES // 2:
         return [sound]
-    start = len(sound) // 2 - _RATE
-    spans = sliding_window_view(sound[start : start + 2 * _RATE], _PAUSE_SAMPLES)[::_HOP_SAMPLES]
+    start = len(sound) // 2 - SOUND_RATE
+    spans = sliding_window_view(sound[start : start + 2 * SOUND_RATE], _PAUSE_SAMPLES)[
+        ::_HOP_SAMPLES
+    ]
     return np.split(sound, [start + spans.std(1).argmin() * _HOP_SAMPLES + _PAUSE_SAMPLES // 2])
 
 
 def _padded(parts: list[np.ndarray]) -> list[np.ndarray]:
     """Whisper was trained on 30 s, but does nearly as well on less that ends in silence."""
-    seconds = max(10, max(map(len, parts)) // _RATE + 4)
-    return [np.pad(part, (0, seconds * _RATE - len(part))) for part in parts]
+    seconds = max(10, max(map(len, parts)) // SOUND_RATE + 4)
+    return [np.pad(part, (0, seconds * SOUND_RATE - len(part))) for part in parts]
 
 
 def _log_mel(sound: np.ndarray, filters: np.ndarray) -> np.ndarray:

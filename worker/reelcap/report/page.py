@@ -9,8 +9,9 @@ from pathlib import Path
 
 import jinja2
 
+from reelcap.display import clock_in_seconds
 from reelcap.errors import UsageError
-from reelcap.messages import CaptionEvent, ClipEvent, Result, clock
+from reelcap.messages import CaptionEvent, ClipEvent, Result
 from reelcap.report.thumbnails import Thumbnail, thumbnails
 from reelcap.settings import DecoderSettings
 from reelcap.video.decoders import DecoderPool
@@ -53,7 +54,7 @@ class Report:
             lstrip_blocks=True,
         )
         environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
-        environment.filters["clock"] = lambda seconds: clock(seconds)[:-4].removeprefix("00:")
+        environment.filters["clock"] = lambda time: clock_in_seconds(time).removeprefix("00:")
         page = environment.get_template("page.html").render(cards=self._cards, scores=scores)
         write_whole({self._path.resolve(): page.encode()})
 

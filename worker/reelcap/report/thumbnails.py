@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from reelcap.display import printable
 from reelcap.encoders import FRAME_SIDE
 from reelcap.errors import ReelcapError
-from reelcap.messages import CaptionEvent, Segment, Video, printable
+from reelcap.messages import CaptionEvent, Segment, Video
 from reelcap.video.chunks import Stills
 from reelcap.video.decoders import DecoderPool
 from reelcap.video.sources import Sources

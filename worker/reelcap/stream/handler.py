@@ -4,10 +4,11 @@ import logging
 import threading
 from contextlib import AbstractContextManager
 
+from reelcap.display import printable
 from reelcap.errors import BadClip
 from reelcap.jobs import Job
 from reelcap.logs import about
-from reelcap.messages import MAX_CLIP_ID_CHARACTERS, ClipEvent, ClipFailure, Result, printable
+from reelcap.messages import MAX_CLIP_ID_CHARACTERS, ClipEvent, ClipFailure, Result
 from reelcap.pipeline import Pipeline
 from reelcap.settings import WorkerSettings
 from reelcap.stream.records import Message, Record, Replies, failure_of

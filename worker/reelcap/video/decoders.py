@@ -32,7 +32,7 @@ _START_SECONDS = 60
 _SLOW_SECONDS = 2  # a clip that holds a decoder for longer no longer keeps others waiting
 _SLOW_DECODERS_PER_CORE = 5  # more than one partition can fill; few enough to bound memory
 
-Message = FrameChunk | np.ndarray | Progress | VideoFacts | BadClip | None
+Answer = FrameChunk | np.ndarray | Progress | VideoFacts | BadClip | None
 
 
 class DecoderLost(BadClip):
@@ -67,13 +67,13 @@ class _Decoder:
         except OSError:
             raise self._crash() from None
 
-    def receive(self, timeout_seconds: float, cancelled: threading.Event) -> Message:
+    def receive(self, timeout_seconds: float, cancelled: threading.Event) -> Answer:
         # Counted in ticks, so that time for which this process was frozen blames no clip.
         for _ in range(math.ceil(timeout_seconds / _TICK_SECONDS)):
             stop_if(cancelled)
             if self._connection.poll(_TICK_SECONDS):
                 try:
-                    message: Message = self._connection.recv()
+                    message: Answer = self._connection.recv()
                 except (EOFError, OSError):
                     raise self._crash() from None
                 return message

@@ -7,17 +7,21 @@ from typing import BinaryIO
 import av
 import numpy as np
 from av.container import InputContainer
-from av.format import Flags
 from av.stream import Disposition
 
-from reelcap.video.containers import open_container
+from reelcap.encoders import MAX_SOUND_SAMPLES, SOUND_RATE
+from reelcap.video.containers import (
+    clock_may_jump,
+    is_clock_jump,
+    open_container,
+    until_damage,
+)
 
-_RATE = 16_000
-_WINDOW_SAMPLES = 30 * _RATE
-_CUT_WITHIN_SAMPLES = 5 * _RATE  # of a full window's end; a shorter window costs nearly as much
-_PAUSE_SAMPLES = _RATE // 5
+_CUT_WITHIN_SAMPLES = (
+    5 * SOUND_RATE
+)  # of a full window's end; a short one costs nearly as much
+_PAUSE_SAMPLES = SOUND_RATE // 5
 _SEEK_EARLY_SECONDS = 1  # a decoder needs a run-up, and sound may be stored ahead of its picture
-_CLOCK_JUMP_SECONDS = 10  # in a broadcast stream, a larger step is a new clock and not a pause
 
 
 def sound_windows(
@@ -44,42 +48,33 @@ def _timed_frames(
     on_packet: Callable[[float], None],
 ) -> Iterator[tuple[float, av.AudioFrame]]:
     """From `start_seconds` or earlier, on the same clock as the picture."""
-    may_jump = Flags.ts_discont in Flags(container.format.flags)
+    may_jump = clock_may_jump(container)
     origin = (container.start_time or 0) / av.time_base
     if start_seconds > _SEEK_EARLY_SECONDS and not may_jump:
         with suppress(av.FFmpegError, OSError, OverflowError):
             container.seek(int((origin + start_seconds - _SEEK_EARLY_SECONDS) * av.time_base))
     seconds = 0.0
-    for packet in _packets(container, stream):
+    for frames in _frames_by_packet(container, stream):
         on_packet(seconds)
-        for frame in _decoded(stream, packet):
+        for frame in frames:
             if frame.time is not None:
                 step = frame.time - origin - seconds
-                if may_jump and seconds and not -1 < step < _CLOCK_JUMP_SECONDS:
+                if may_jump and seconds and is_clock_jump(step):
                     origin += step
                 seconds = frame.time - origin
             yield seconds, frame
             seconds += frame.samples / frame.sample_rate
 
 
-def _packets(
+def _frames_by_packet(
     container: InputContainer, stream: av.AudioStream
-) -> Iterator["av.Packet[av.AudioStream]"]:
-    try:
-        yield from container.demux(stream)
-    except MemoryError:
-        raise
-    except (av.FFmpegError, OSError, IndexError):  # it breaks off, or grows a new stream
-        return
-
-
-def _decoded(stream: av.AudioStream, packet: "av.Packet[av.AudioStream]") -> list[av.AudioFrame]:
-    try:
-        return stream.decode(packet)
-    except MemoryError:
-        raise
-    except av.FFmpegError:
-        return []
+) -> Iterator[list[av.AudioFrame]]:
+    with until_damage():
+        for packet in container.demux(stream):
+            frames = []
+            with until_damage():
+                frames = stream.decode(packet)
+            yield frames
 
 
 def _samples(
@@ -90,9 +85,9 @@ def _samples(
         if end_seconds is not None and seconds >= end_seconds:
             return
         if form != (form := (frame.format.name, frame.layout.name, frame.sample_rate)):
-            resampler = av.AudioResampler("s16", "mono", _RATE)  # it takes only one form
+            resampler = av.AudioResampler("s16", "mono", SOUND_RATE)  # it takes only one form
         for mono in resampler.resample(frame):
-            times = seconds + np.arange(mono.samples) / _RATE
+            times = seconds + np.arange(mono.samples) / SOUND_RATE
             yield mono.to_ndarray()[0, (start_seconds <= times) & (times < (end_seconds or np.inf))]
 
 
@@ -100,8 +95,8 @@ def _windows(pieces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
     held = bytearray()
     for piece in pieces:
         held += piece.tobytes()
-        while len(held) > _WINDOW_SAMPLES * piece.itemsize:
-            window = _up_to_pause(np.frombuffer(held, np.int16, _WINDOW_SAMPLES).copy())
+        while len(held) > MAX_SOUND_SAMPLES * piece.itemsize:
+            window = _up_to_pause(np.frombuffer(held, np.int16, MAX_SOUND_SAMPLES).copy())
             del held[: window.nbytes]
             yield window
     if held:

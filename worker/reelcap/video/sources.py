@@ -16,8 +16,9 @@ from urllib.parse import unquote
 
 from reelcap.errors import BadClip, DeploymentFault, ErrorCode, TryAgain
 from reelcap.jobs import stop_if
+from reelcap.uris import scheme_of
 from reelcap.video.download import BLOCK_BYTES, Body, check_size, download
-from reelcap.video.trust import Trust, scheme_of
+from reelcap.video.trust import Trust
 
 if TYPE_CHECKING:
     from reelcap.video.s3 import S3

@@ -7,20 +7,23 @@ from itertools import chain
 from typing import BinaryIO
 
 import av
-from av.format import Flags
 from av.stream import Disposition
 
 from reelcap.errors import BadClip, ErrorCode
 from reelcap.processes import usable_cores
-from reelcap.video.containers import open_container
+from reelcap.video.containers import (
+    REORDER_SECONDS,
+    clock_may_jump,
+    is_clock_jump,
+    open_container,
+    until_damage,
+)
 from reelcap.video.skipping import Pending, Skipper
 
 MAX_PIXELS = 8192 * 8192
 _ASSUMED_FPS = 25  # FFmpeg's own guess for a stream without timing
 _TEXT_CODECS = {"ansi", "bintext", "idf", "xbin"}  # FFmpeg can draw a text file as a video
 _MATROSKA_DURATION = re.compile(r"(\d{1,9}):(\d\d):(\d\d(?:\.\d+)?)")
-_REORDER_SECONDS = 1  # the most that a frame is shown after it is decoded
-_CLOCK_JUMP_SECONDS = 10  # in a broadcast stream, a larger step is a new clock and not a pause
 _LARGE_PIXELS = 1280 * 720
 _MAX_THREADS = 4  # each holds frames of its own
 
@@ -41,7 +44,7 @@ class Timeline:
             # A player's clock starts with whichever stream is first, such as the sound.
             self._origin = round(self._container.start_time / av.time_base / self._tick_seconds)
         self._held: list[av.Packet[av.VideoStream]] = []  # read while seeking, not yet decoded
-        self._may_jump = Flags.ts_discont in Flags(self._container.format.flags)
+        self._may_jump = clock_may_jump(self._container)
         self._has_no_pts = self._container.format.name == "avi"  # FFmpeg only guesses them
         self._previous_seconds: float | None = None
         self.fps = float(stream.average_rate or stream.guessed_rate or _ASSUMED_FPS)
@@ -99,22 +102,19 @@ class Timeline:
         return ((self._advance(frame.stamp, frame.duration_ticks), None) for frame in skipped)
 
     def _decode(self, packet: "av.Packet[av.VideoStream] | None") -> list[av.VideoFrame]:
-        try:
+        with until_damage():
             frames = self._stream.decode(packet)
-        except MemoryError:
-            raise
-        except av.FFmpegError:
-            self.damaged_packets += 1
-            return []
-        is_flagged = packet is not None and packet.is_corrupt
-        self.damaged_packets += is_flagged or any(frame.is_corrupt for frame in frames)
-        return frames
+            is_flagged = packet is not None and packet.is_corrupt
+            self.damaged_packets += is_flagged or any(frame.is_corrupt for frame in frames)
+            return frames
+        self.damaged_packets += 1
+        return []
 
     def _skip_to(self, seconds: float) -> None:
         """Where the clock may start again, a timestamp names no one place, so read up to it."""
         clock = (self._origin, self.decoded_seconds)
         for time_seconds, packet in self._timed_packets():
-            if packet.is_keyframe and time_seconds < seconds - _REORDER_SECONDS:
+            if packet.is_keyframe and time_seconds < seconds - REORDER_SECONDS:
                 self._held, clock = [], (self._origin, time_seconds)
             self._held.append(packet)
             if time_seconds >= seconds:
@@ -128,15 +128,13 @@ class Timeline:
                 yield self._advance(stamp, packet.duration), packet
 
     def _packets(self) -> Iterator["av.Packet[av.VideoStream] | None"]:
-        try:
+        with until_damage():
             for packet in self._container.demux(self._stream):
                 self._on_packet(self.decoded_seconds)
                 yield packet
-        except MemoryError:
-            raise
-        except (av.FFmpegError, OSError, IndexError):  # it breaks off, or grows a new stream
-            self.damaged_packets += 1
-            yield None  # which flushes the decoder
+            return
+        self.damaged_packets += 1
+        yield None  # which flushes the decoder
 
     def _advance(self, stamp: int | None, duration_ticks: int | None) -> float:
         """Where a timestamp is missing, runs backwards or jumps, time goes on by the frame."""
@@ -145,7 +143,7 @@ class Timeline:
         if stamp is not None and self._origin is not None:
             stamped = (stamp - self._origin) * self._tick_seconds
             step = 0 if self._previous_seconds is None else stamped - self._previous_seconds
-            if self._may_jump and not -_REORDER_SECONDS < step < _CLOCK_JUMP_SECONDS:
+            if self._may_jump and is_clock_jump(step):
                 self._origin = stamp - round(seconds / self._tick_seconds)
             elif step >= 0 or not self._previous_seconds:  # decoding may begin before time 0
                 seconds = max(0, stamped)

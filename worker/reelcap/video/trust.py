@@ -2,32 +2,13 @@
 
 import ipaddress
 import os
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from reelcap.errors import BadClip, DeploymentFault, ErrorCode
 
-_URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://")
-# The second form is a password, known from a port by its letters, with / ? or # left unescaped.
-_CREDENTIALS = re.compile(r"^([^:]*://)(?:[^/?#]*@|[^/?#:\[]*:(?!\d*(?:[/?#]|$))[^@]*@)")
 _NAT64 = ipaddress.IPv6Network("64:ff9b::/96")
 _GLOBAL_UNICAST = ipaddress.IPv6Network("2000::/3")
-
-
-def scheme_of(uri: str) -> str:
-    """Empty for a plain path, which may itself hold a colon."""
-    if uri[:6].lower() == "file:/":
-        return "file"
-    return match[1].lower() if (match := _URL.match(uri)) else ""
-
-
-def without_secrets(uri: str) -> str:
-    """Drops a URL's credentials, query string and fragment."""
-    if not (scheme := scheme_of(uri.lstrip())):
-        return uri
-    anonymous = _CREDENTIALS.sub(r"\1", uri)
-    return anonymous if scheme == "s3" else re.split(r"[?#]", anonymous)[0]  # keys may hold both
 
 
 def is_public(address: str) -> bool:
