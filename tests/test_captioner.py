@@ -157,6 +157,8 @@ def test_readable_output_cannot_steer_the_terminal(tmp_path):
         (["caption", CAT, "--start-seconds", "2", "--end-seconds", "1"], "end_seconds"),
         (["worker", "--triton-url", "http://triton"], "triton_url"),
         (["worker", "--redis-url", "secret@redis"], "REELCAP_REDIS_URL"),
+        (["worker", "--redis-url", "redis://:secret@127.0.0.1?mistyped=1"], "REELCAP_REDIS_URL"),
+        (["caption", CAT, "--decoder-stall-seconds", "inf"], "decoder_stall_seconds"),
         (["tail", "--kafka-password", "secret"], "kafka_sasl_mechanism"),
         (["evaluate", SAMPLES], "captions.csv"),
     ],

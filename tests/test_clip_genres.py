@@ -38,6 +38,14 @@ def test_music_alone_gives_a_reason_and_no_genre(listener, ffmpeg, tmp_path):
     assert result.warnings == ["no genres: no speech was heard"]
 
 
+def test_sound_that_cannot_be_read_spares_the_caption(listener, ffmpeg):
+    nine_channels = "|".join("0" * 9)
+    video = ffmpeg(f"-f lavfi -i aevalsrc={nine_channels}:d=2 -c:v copy -c:a pcm_s16le", "a.mkv")
+    result = listener.caption(video)
+    assert ("cat" in result.caption, result.genres) == (True, [])
+    assert result.warnings[0].startswith("no genres: the sound cannot be read")
+
+
 @pytest.mark.parametrize("transcript", ["", "..."])
 def test_a_transcript_without_words_gives_a_reason(captioner, transcript):
     result = captioner.caption(ClipEvent(clip_id="a", uri=str(CAT), transcript=transcript))
@@ -55,13 +63,24 @@ def test_the_command_finds_each_clips_subtitles(tmp_path, capsys, caplog):
     assert "no transcript for 1 of the 2 clips" in caplog.text
 
 
+def test_a_signed_url_finds_its_transcript(tmp_path):
+    (tmp_path / "my talk.txt").write_text(MATCH)
+    event = ClipEvent(clip_id="a", uri="https://host/my%20talk.mp4?sig=a/b.c")
+    assert with_transcripts([event], tmp_path)[0].transcript == MATCH
+
+
 def test_a_transcript_is_never_given_to_the_wrong_clip(tmp_path):
     for folder in "ab":
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "talk.txt").write_text(f"in {folder}")
     events = [ClipEvent(clip_id=folder, uri=f"videos/{folder}/talk.mp4") for folder in "abc"]
+    assert [e.transcript for e in with_transcripts(events, tmp_path)] == ["in a", "in b", None]
+    assert [e.transcript for e in with_transcripts(events, tmp_path / "a")] == ["in a", None, None]
+    (tmp_path / "talk.txt").write_text("of neither")
     assert [e.transcript for e in with_transcripts(events[:2], tmp_path)] == ["in a", "in b"]
-    with pytest.raises(UsageError, match="both fit c"):
-        with_transcripts(events, tmp_path)
+    with pytest.raises(UsageError, match="both hold"):
+        with_transcripts(events[2:], tmp_path)
+    with pytest.raises(UsageError, match="fits several clips"):
+        with_transcripts(events[1:], tmp_path / "a")
     with pytest.raises(UsageError, match="only one clip"):
         with_transcripts(events, tmp_path / "a" / "talk.txt")

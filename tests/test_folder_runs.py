@@ -58,6 +58,14 @@ def test_a_run_is_resumed_where_it_broke_off_and_retries_failures(caption, tmp_p
     assert len(read_rows(out)) == 1
 
 
+def test_a_run_that_cannot_begin_leaves_its_output_as_it_was(caption, tmp_path):
+    (tmp_path / "old.csv").write_text("earlier results")
+    for name in ("old.csv", "new.csv"):
+        assert caption("in", "--out", name, "--overwrite", "--model", "in") == 2
+    assert (tmp_path / "old.csv").read_text() == "earlier results"
+    assert not (tmp_path / "new.csv").exists()
+
+
 @pytest.mark.parametrize("name", ["mine.csv", "mine.jsonl"])
 def test_resuming_never_touches_a_file_that_is_not_ours(caption, tmp_path, name):
     (tmp_path / name).write_text('{"my": "notes"}')
@@ -151,6 +159,8 @@ def test_plain_lists_and_further_columns(tmp_path):
     assert listed_clips(tmp_path / "a.txt") == [{"uri": "/a, b.mp4"}, {"uri": "https://h/b?c=1"}]
     (tmp_path / "a.csv").write_text("uri,owner\n/a.mp4,me")
     assert listed_clips(tmp_path / "a.csv") == [{"uri": "/a.mp4", "metadata": {"owner": "me"}}]
+    (tmp_path / "a.jsonl").write_text('{"uri": "/a.mp4", "clip_id": null, "end_seconds": null}')
+    assert listed_clips(tmp_path / "a.jsonl") == [{"uri": "/a.mp4"}]
 
 
 @pytest.mark.parametrize(

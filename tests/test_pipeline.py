@@ -1,16 +1,19 @@
 import shutil
 from collections import Counter
 from contextlib import ExitStack, closing
+from unittest.mock import Mock
 
 import pytest
 from redis import Redis
 
 from reelcap import ClipEvent
+from reelcap.errors import DeploymentFault
 from reelcap.inference.local import LocalInference
 from reelcap.pipeline import Pipeline
 from reelcap.settings import CaptionerSettings
 from reelcap.tagging.redis_store import RedisStore
 from reelcap.tagging.stores import MemoryStore
+from reelcap.video.decoders import DecoderPool
 from scripts import services
 from scripts.deployment import until
 from scripts.fixtures import other_bundle
@@ -176,6 +179,12 @@ def test_a_clip_past_its_time_limit_is_refused(make_caption, media_server):
         "limit_exceeded",
         True,
     )
+
+
+def test_a_machine_out_of_processes_pauses_and_blames_no_clip(monkeypatch):
+    monkeypatch.setattr("subprocess.Popen", Mock(side_effect=OSError(24, "Too many open files")))
+    with pytest.raises(DeploymentFault, match="decoder cannot start: Too many open files"):
+        DecoderPool(CaptionerSettings())
 
 
 def test_blocked_words_reach_no_caption_alternative_or_tag(make_caption, tmp_path):

@@ -83,6 +83,13 @@ def test_a_long_video_has_a_timeline_and_a_picture_of_each_scene(browse, ffmpeg,
     assert len({image.get_attribute("src") for image in page.locator("img").all()[:3]}) == 3
 
 
+def test_a_window_of_a_video_past_the_limit_has_its_pictures(browse, ffmpeg, tmp_path):
+    video = ffmpeg(f"-stream_loop -1 -t 20 -i {CAT} -c copy", "long.mp4", None)
+    window = ("--end-seconds", 4, "--max-duration-seconds", 5)
+    assert reelcap("caption", video, *window, "--report", tmp_path / "out.html") == 0
+    assert browse(tmp_path / "out.html").locator("img").count() == 4
+
+
 def test_a_clip_that_is_gone_keeps_its_card(captioner, tmp_path, caplog):
     with closing(Report(tmp_path / "out.html", 1, False, DecoderSettings())) as report:
         report.add(ClipEvent(clip_id="cat", uri=str(tmp_path / "gone")), captioner.caption(CAT))
@@ -97,11 +104,12 @@ def test_a_report_that_would_do_harm_is_refused_before_any_work(tmp_path, caplog
     out = tmp_path / "out.csv"
     for reason, arguments in {
         "add --overwrite": [CAT, "--report", page],
+        "--report another name": [CAT, "--report", page, "--resume"],
         "ends in .html": ["--report", CAT, "--overwrite", CAT],
         "name fewer": ["--list", many, "--report", tmp_path / "new.html"],
     }.items():
         assert reelcap("caption", *arguments, "--out", out) == 2
-        assert reason in caplog.text
+        assert reason in caplog.messages[-1]
     assert (page.read_text(), out.exists()) == ("mine", False)
     assert reelcap("caption", CAT, "--report", page, "--overwrite") == 0
     assert page.read_text().startswith("<!doctype")

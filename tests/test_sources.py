@@ -141,6 +141,10 @@ def test_https_checks_the_certificate_and_its_name(make_media_server, monkeypatc
         ("https://me:p@ss@host/a@b.mp4?sig=1#t", "https://host/a@b.mp4"),
         ("https://me:pa#s?s@host/a.mp4", "https://host/a.mp4"),
         ("https://host:81?to=a@b&sig=1", "https://host:81"),
+        ('"https://me:pw@host/a.mp4?sig=1"', '"https://host/a.mp4'),
+        ("https:/host/a.mp4?sig=1", "https:/host/a.mp4"),
+        ("//me:pw@host/a.mp4?sig=1", "//host/a.mp4"),
+        ("file:///me@home.mp4", "file:///me@home.mp4"),
         ("/media/what?#.mp4", "/media/what?#.mp4"),
     ],
 )

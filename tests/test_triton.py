@@ -7,7 +7,7 @@ import trustme
 from tritonclient.utils import InferenceServerException
 
 from reelcap.encoders import FRAME_SIDE
-from reelcap.errors import BadClip, ServiceDown
+from reelcap.errors import BadClip, ServiceCrashed, ServiceDown
 from reelcap.inference.local import LocalInference
 from reelcap.inference.triton_client import TritonInference
 from reelcap.settings import InferenceSettings, WorkerSettings
@@ -51,6 +51,15 @@ def test_requests_are_batched_and_a_bad_one_spares_the_others(triton, bundle):
         )
     with pytest.raises(BadClip, match="though it answers other input"):
         remote.write_sentences(contexts[5], NOTHING_BARRED)
+
+
+def test_a_late_answer_is_never_blamed_on_the_clip(triton, bundle):
+    inference = connect(bundle, triton.address)
+    assert answers(inference)
+    inference._servers[0]._settings = WorkerSettings(triton_timeout_seconds=1e-4)
+    with pytest.raises(ServiceDown, match="Deadline") as raised:
+        inference.encode_frames(FRAMES)
+    assert not isinstance(raised.value, ServiceCrashed)
 
 
 def test_one_server_down_among_several_is_passed_over(triton, bundle):

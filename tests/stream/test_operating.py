@@ -9,6 +9,7 @@ import sys
 import urllib3
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
+from redis import Redis
 
 from reelcap.errors import ServiceDown
 from reelcap.stream import clients
@@ -157,6 +158,14 @@ def test_the_doctor_passes_a_sound_deployment_and_names_each_fault(deploy, tmp_p
         assert all("To mend: " in line for line in failures)
     assert "try REELCAP_REDIS_URL" in broken.stdout
     assert "secret" not in broken.stdout
+
+
+def test_the_doctor_passes_a_redis_that_keeps_its_policy_to_itself(deploy, redis):
+    with Redis(port=redis.port) as client:
+        client.execute_command("ACL SETUSER limited on >pw ~* +@all -info")
+    run = deploy(real=True).run("doctor", redis_url=f"redis://limited:pw@{redis.address}")
+    assert "warn  Redis         it does not tell" in run.stdout
+    assert "FAIL  Redis" not in run.stdout
 
 
 def test_a_backfill_waits_for_its_own_results_and_sums_them_up(deploy, tmp_path):

@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
-from urllib.parse import unquote
 
 from pydantic import ValidationError
 
@@ -14,7 +13,7 @@ from reelcap.display import explain
 from reelcap.errors import BadClip, UsageError
 from reelcap.messages import ClipEvent, read_json
 from reelcap.text_files import find_header, read_table, read_text
-from reelcap.uris import scheme_of, without_secrets
+from reelcap.uris import path_of, scheme_of
 from reelcap.video.folders import video_files
 
 Fields = dict[str, Any]  # of a `ClipEvent`, not yet checked
@@ -78,7 +77,8 @@ def _json_rows(path: Path, lines: list[str]) -> Iterator[tuple[int, Fields]]:
     for line, text in enumerate(lines, 1):
         try:
             if text.strip():
-                yield line, read_json(text.encode())
+                fields = read_json(text.encode())
+                yield line, {name: value for name, value in fields.items() if value is not None}
         except BadClip as error:
             raise UsageError(f"{path}, line {line}: {error}; give one event a line") from None
 
@@ -103,8 +103,7 @@ def _clip_ids(uris: Sequence[str]) -> dict[str, str]:
     """The file's name without suffix; where those are equal, what more tells the files apart."""
     namesakes: dict[str, dict[str, PurePosixPath]] = defaultdict(dict)
     for uri in uris:
-        name = unquote(without_secrets(uri)) if scheme_of(uri) else os.path.abspath(uri)
-        path = PurePosixPath("/", name.lstrip("/"))
+        path = path_of(uri)
         namesakes[path.stem or "clip"][uri] = path
     ids = {}
     for stem, paths in namesakes.items():

@@ -159,7 +159,8 @@ class Pipeline:
                 fresh = {keys[encoder]: watched[encoder] for encoder in missing}
             key, heard = heard_key(media.digest, window, speech_version), None
             if must_hear and not (heard := lookups.read(Heard, key)):
-                fresh[key] = heard = self._listener.hear(media, window, job.cancelled)
+                heard = self._listener.hear(media, window, job.cancelled)
+                fresh |= {} if heard.failure else {key: heard}
         # Only now is it known that neither the file nor the server changed meanwhile.
         if fresh and versions() == (precision, speech_version):
             for key, entry in fresh.items():

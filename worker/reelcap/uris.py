@@ -1,10 +1,14 @@
 """What a clip's URI says, without opening it."""
 
+import os
 import re
+from pathlib import PurePosixPath
+from urllib.parse import unquote
 
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://")
+_MEANT_AS_URL = re.compile(r"""[\s"'<]*([a-zA-Z][a-zA-Z0-9+.-]*:/|//)""")  # however mistyped
 # The second form is a password, known from a port by its letters, with / ? or # left unescaped.
-_CREDENTIALS = re.compile(r"^([^:]*://)(?:[^/?#]*@|[^/?#:\[]*:(?!\d*(?:[/?#]|$))[^@]*@)")
+_CREDENTIALS = re.compile(r"^([^/]*//)(?:[^/?#]*@|[^/?#:\[]*:(?!\d*(?:[/?#]|$))[^@]*@)")
 
 
 def scheme_of(uri: str) -> str:
@@ -16,7 +20,15 @@ def scheme_of(uri: str) -> str:
 
 def without_secrets(uri: str) -> str:
     """Drops a URL's credentials, query string and fragment."""
-    if not (scheme := scheme_of(uri.lstrip())):
+    if not _MEANT_AS_URL.match(uri):
         return uri
     anonymous = _CREDENTIALS.sub(r"\1", uri)
-    return anonymous if scheme == "s3" else re.split(r"[?#]", anonymous)[0]  # keys may hold both
+    if scheme_of(uri.lstrip()) == "s3":  # a key may hold ? and #
+        return anonymous
+    return re.split(r"[?#]", anonymous)[0]
+
+
+def path_of(uri: str) -> PurePosixPath:
+    """For naming a clip. A URL's scheme and host count as folders."""
+    name = unquote(without_secrets(uri)) if scheme_of(uri) else os.path.abspath(uri)
+    return PurePosixPath("/", name.lstrip("/"))

@@ -21,7 +21,7 @@ COMMANDS = {
     "submit": "send clips to the workers",
     "tail": "print the workers' results",
     "replay": "send dead letters round again",
-    "doctor": "check all that a worker needs, and say how to mend it",
+    "doctor": "check what a worker needs, and say how to mend it",
     "train": "make a model bundle from captioned clips",
     "evaluate": "score a model on captioned clips",
     "genres": "tag transcripts with genres; train and score such models",

@@ -48,6 +48,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise UsageError(f"--{arguments.if_there} needs --out")
     if arguments.out and arguments.report and arguments.out.resolve() == arguments.report.resolve():
         raise UsageError("--out and --report name the same file; change one")
+    if arguments.if_there == "resume" and arguments.report and arguments.report.exists():
+        raise UsageError(f"{arguments.report} exists; give this run's --report another name")
     output = destination(layout, arguments.out, arguments.if_there or "refuse")
     clips = given_clips(arguments)
     events = given_events(clips, arguments)
@@ -64,6 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
             output.write(result)
             if report:
                 report.add(event, result)
+        output.finish()
         if report:
             report.save()
     return int(has_failed)

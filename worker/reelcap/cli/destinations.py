@@ -14,7 +14,7 @@ from reelcap.messages import CaptionEvent, ClipEvent, Result
 from reelcap.progress import print_beside_progress
 from reelcap.text_files import read_text
 from reelcap.uris import without_secrets
-from reelcap.whole_files import write_whole
+from reelcap.whole_files import check_writable, write_whole
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +27,13 @@ _CSV_HEADER = csv_lines([CSV_COLUMNS])
 
 class Destination(Protocol):
     def prepare(self, events: Sequence[ClipEvent]) -> list[ClipEvent]:
-        """Returns the events that are still to do."""
+        """Returns the events that are still to do. It replaces no file, since the run may fail."""
 
     def write(self, result: Result) -> None: ...
+
+    def finish(self) -> None:
+        """Once every event has had its turn."""
+        return
 
 
 def destination(layout: str, out: Path | None, if_there: IfThere) -> Destination:
@@ -38,7 +42,7 @@ def destination(layout: str, out: Path | None, if_there: IfThere) -> Destination
     return (_Subtitles if layout in _SUBTITLES else _OneFile)(layout, out, if_there)
 
 
-class _Stdout:
+class _Stdout(Destination):
     def __init__(self, layout: str) -> None:
         self._layout = layout
 
@@ -54,7 +58,7 @@ class _Stdout:
             print_beside_progress(FORMATS[self._layout](result))
 
 
-class _Subtitles:
+class _Subtitles(Destination):
     """A file for each clip, in the folder `out`; or for one clip, the file `out`."""
 
     def __init__(self, layout: str, out: Path, if_there: IfThere) -> None:
@@ -87,9 +91,10 @@ class _Subtitles:
         return self._out / f"{'/'.join(parts).replace(chr(0), '') or 'clip'}.{self._layout}"
 
 
-class _OneFile:
+class _OneFile(Destination):
     def __init__(self, layout: str, out: Path, if_there: IfThere) -> None:
         self._layout, self._out, self._if_there = layout, out, if_there
+        self._opening: str | None = None  # what the file is yet to be replaced with
 
     def prepare(self, events: Sequence[ClipEvent]) -> list[ClipEvent]:
         kept, done = [_CSV_HEADER] * (self._layout == "csv"), set()
@@ -105,12 +110,22 @@ class _OneFile:
                 if not (has_failed and name in wanted):  # which is tried again
                     kept.append(line)
                     done.add(name)
-        _replace(self._out, "".join(kept))
+        check_writable(self._out.resolve().parent)
+        self._opening = "".join(kept)
         return [e for e in events if _name(e.clip_id, without_secrets(e.uri)) not in done]
 
     def write(self, result: Result) -> None:
+        self._begin()
         with _writing(self._out), self._out.open("a", encoding="utf-8") as file:
             file.write(FORMATS[self._layout](result))
+
+    def finish(self) -> None:
+        self._begin()
+
+    def _begin(self) -> None:
+        if self._opening is not None:
+            _replace(self._out, self._opening)
+            self._opening = None
 
     def _finished_lines(self) -> list[tuple[str, tuple[str, str], bool]]:
         """Each with its clip and whether that failed; without a clip that was cut off."""

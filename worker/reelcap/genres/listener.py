@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from reelcap.encoders import SENTENCE_NETWORK
+from reelcap.errors import BadClip
 from reelcap.genres.speech import transcript_of
 from reelcap.genres.tagger import GenreTagger
 from reelcap.inference import Inference
@@ -37,8 +38,11 @@ class Listener:
         def recognise(sound: np.ndarray) -> None:
             windows.append(self._inference.recognise(sound))
 
-        with timed("decode"):
-            self._decoders.listen(media.file, window, cancelled, recognise)
+        try:
+            with timed("decode"):
+                self._decoders.listen(media.file, window, cancelled, recognise)
+        except BadClip as error:  # the picture still deserves its caption
+            return Heard(has_sound=True, transcript=Transcript(""), failure=error.message)
         return Heard(has_sound=bool(windows), transcript=transcript_of(windows))
 
     def with_genres(
@@ -61,4 +65,6 @@ class Listener:
 def _why_none(heard: Heard | None) -> str:
     if heard is None:
         return "no genres: the transcript has no words"
+    if heard.failure:
+        return f"no genres: the sound cannot be read ({heard.failure})"
     return f"no genres: {'no speech was heard' if heard.has_sound else 'there is no sound'}"

@@ -40,7 +40,8 @@ _CHANNEL_OPTIONS = [
 ]
 _WRONG_MODEL = "StatusCode.NOT_FOUND"
 _NEVER_BEGUN = ("Failed to connect", "Server exiting", "Server is stopping")
-_GONE = {"StatusCode.UNAVAILABLE", "StatusCode.DEADLINE_EXCEEDED", "StatusCode.CANCELLED"}
+_TOO_SLOW = "StatusCode.DEADLINE_EXCEEDED"  # from load; no input makes much more work than another
+_GONE = {"StatusCode.UNAVAILABLE", "StatusCode.CANCELLED"}
 
 
 class _Server:
@@ -169,7 +170,8 @@ class TritonInference:
             except InferenceServerException as error:
                 server.fault = refusal = server.explain(error)
                 status = error.status()
-            if status == _WRONG_MODEL or any(words in str(refusal) for words in _NEVER_BEGUN):
+            has_begun = not any(words in str(refusal) for words in _NEVER_BEGUN)
+            if status in (_WRONG_MODEL, _TOO_SLOW) or not has_begun:
                 raise refusal
             if status not in _GONE:
                 server.recheck(wait=True)

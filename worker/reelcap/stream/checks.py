@@ -1,4 +1,4 @@
-"""Tries all that a worker needs, as a worker would, and says how to mend what fails."""
+"""Tries what a worker needs, as a worker would, and says how to mend what fails."""
 
 import os
 import uuid
@@ -99,8 +99,14 @@ def _models(settings: WorkerSettings) -> Iterator[Finding]:
 
 def _redis(settings: WorkerSettings) -> Iterator[Finding]:
     store = RedisStore(settings.redis_url.get_secret_value(), settings.cache_seconds)
-    policy = store.eviction_policy()
+    store.outside_tags("doctor")
     yield Finding("ok", "Redis", "it answers")
+    try:
+        policy = store.eviction_policy()
+    except ServiceDown:  # a worker needs no right to ask
+        text = "it does not tell its maxmemory-policy"
+        yield Finding("warn", "Redis", text, "see that it is volatile-lru")
+        return
     if policy and not policy.startswith("volatile"):
         harm = "evicts outside tags" if policy.startswith("allkeys") else "takes no more entries"
         text = f"when full it {harm}, since its maxmemory-policy is {policy}"

@@ -80,6 +80,7 @@ class Heard(Entry):
     holds = "speech"
     has_sound: bool
     transcript: Transcript
+    failure: str = ""  # such an entry is never stored
 
 
 def heard_key(media_digest: str, window: Listening, speech_version: str) -> str:

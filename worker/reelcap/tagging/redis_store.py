@@ -24,8 +24,10 @@ class RedisStore:
                 retry=Retry(NoBackoff(), 1),  # once, for a connection that went stale
                 protocol=2,
             )
-        except ValueError:  # its text may quote a part of the password
-            raise UsageError("REELCAP_REDIS_URL must be like redis://:password@host:6379") from None
+            self._client.connection_pool.make_connection()  # checks options; opens no socket
+        except (ValueError, TypeError):  # its text may quote a part of the password
+            form = "redis://:password@host:6379, with only options that redis-py knows"
+            raise UsageError(f"REELCAP_REDIS_URL must be like {form}") from None
         self._cache_seconds = cache_seconds
         self._outage = Outage("Redis is back")
         self._refusal = Outage("Redis takes cache entries again")

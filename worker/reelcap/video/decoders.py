@@ -42,14 +42,17 @@ class DecoderLost(BadClip):
 class _Decoder:
     def __init__(self, settings: DecoderSettings) -> None:
         limits = [settings.decoder_memory_bytes, settings.max_duration_seconds]
-        self._connection, theirs = Pipe()
-        with theirs:
-            self.process = start_child(
-                "reelcap.video.decoder_process",
-                list(map(str, [theirs.fileno(), *limits])),
-                pass_fds=[theirs.fileno()],
-                stdout=subprocess.DEVNULL,
-            )
+        try:
+            self._connection, theirs = Pipe()
+            with theirs:
+                self.process = start_child(
+                    "reelcap.video.decoder_process",
+                    list(map(str, [theirs.fileno(), *limits])),
+                    pass_fds=[theirs.fileno()],
+                    stdout=subprocess.DEVNULL,
+                )
+        except OSError as error:
+            raise _out_of_resources(error) from None
         self.is_ready = False
         self.is_midway = False
 
@@ -64,8 +67,10 @@ class _Decoder:
         try:
             self._connection.send(request)
             send_handle(self._connection, file.fileno(), self.process.pid)
-        except OSError:
+        except ConnectionError:
             raise self._crash() from None
+        except OSError as error:
+            raise _out_of_resources(error) from None
 
     def receive(self, timeout_seconds: float, cancelled: threading.Event) -> Answer:
         # Counted in ticks, so that time for which this process was frozen blames no clip.
@@ -89,6 +94,10 @@ class _Decoder:
         status = self.process.wait()
         cause = f"signal {-status}" if status < 0 else f"exit status {status}"
         return DecoderLost(ErrorCode.DECODER_CRASHED, f"the decoder died with {cause}")
+
+
+def _out_of_resources(error: OSError) -> DeploymentFault:
+    return DeploymentFault(f"a decoder cannot start: {error.strerror}; raise that limit")
 
 
 class DecoderPool:

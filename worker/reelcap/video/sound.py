@@ -17,9 +17,7 @@ from reelcap.video.containers import (
     until_damage,
 )
 
-_CUT_WITHIN_SAMPLES = (
-    5 * SOUND_RATE
-)  # of a full window's end; a short one costs nearly as much
+_CUT_WITHIN_SAMPLES = 5 * SOUND_RATE  # of a full window's end; a short one costs nearly as much
 _PAUSE_SAMPLES = SOUND_RATE // 5
 _SEEK_EARLY_SECONDS = 1  # a decoder needs a run-up, and sound may be stored ahead of its picture
 

@@ -18,7 +18,8 @@ def stills(
     """The first sample from each time on, or the clip's last. Times ascend."""
     waiting = list(times_seconds)
     while waiting:
-        with closing(open_sampler(Sampling(start_seconds=waiting[0]))) as sampler:
+        # With an end, since the whole video may be past the limit on length.
+        with closing(open_sampler(Sampling(waiting[0], waiting[-1] + 1))) as sampler:
             last = None
             for last in sampler.samples(PictureMaker(crop_bars=False)):
                 while waiting and waiting[0] <= last.time_seconds:
