@@ -37,7 +37,7 @@ def reelcap(*arguments):
 
 
 def shown(page):
-    return page.locator("article:visible .name b").all_inner_texts()
+    return page.locator("article:visible .name b").all_text_contents()
 
 
 def test_it_shows_each_clip_and_filters_them(browse, captioner, tmp_path):
@@ -48,8 +48,8 @@ def test_it_shows_each_clip_and_filters_them(browse, captioner, tmp_path):
     assert shown(page) == ["cat", "coffee", "rocket", MARKUP, "absent"]
     assert page.title() == "reelcap report"
     card = page.locator("article").first
-    assert card.locator("h2").inner_text() == cat.caption
-    assert card.locator(".tag span").all_inner_texts() == [each.tag for each in cat.tags]
+    assert card.locator("h2").text_content() == cat.caption
+    assert card.locator(".tag span").all_text_contents() == [each.tag for each in cat.tags]
     assert card.locator("img").evaluate_all("all => all.map(i => i.naturalWidth)") == [192] * 4
     card.get_by_text("20 alternatives").click()
     assert card.locator(".alternatives li:visible").count() == 20
@@ -58,7 +58,7 @@ def test_it_shows_each_clip_and_filters_them(browse, captioner, tmp_path):
     for text, names in (found | {"failed": ["absent"]}).items():
         page.get_by_label("Filter").fill(text)
         assert shown(page) == names
-    assert page.locator("output").inner_text() == "1 of 5 clips"
+    assert page.locator("output").text_content() == "1 of 5 clips"
 
 
 def test_evaluate_lays_the_references_beside(browse, tmp_path):
@@ -68,8 +68,8 @@ def test_evaluate_lays_the_references_beside(browse, tmp_path):
     )
     assert reelcap("evaluate", tmp_path, "--report", tmp_path / "out.html") == 0
     page = browse(tmp_path / "out.html")
-    assert page.locator(".references li").all_inner_texts() == ["a <b>cat", "a cup", "up"]
-    assert "CIDEr-D" in page.locator("header").inner_text()
+    assert page.locator(".references li").all_text_contents() == ["a <b>cat", "a cup", "up"]
+    assert "CIDEr-D" in page.locator("header").text_content()
 
 
 def test_a_long_video_has_a_timeline_and_a_picture_of_each_scene(browse, ffmpeg, tmp_path):
@@ -79,7 +79,7 @@ def test_a_long_video_has_a_timeline_and_a_picture_of_each_scene(browse, ffmpeg,
     assert reelcap("caption", video, "--report", tmp_path / "out.html") == 0
     page = browse(tmp_path / "out.html")
     assert page.locator(".timeline span").count() == 4
-    assert page.locator("figcaption").all_inner_texts() == ["00:06", "00:18", "00:30", "00:42"]
+    assert page.locator("figcaption").all_text_contents() == ["00:06", "00:18", "00:30", "00:42"]
     assert len({image.get_attribute("src") for image in page.locator("img").all()[:3]}) == 3
 
 
