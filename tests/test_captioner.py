@@ -170,6 +170,17 @@ def test_wrong_usage_is_one_line_that_names_the_cause(arguments, cause):
     assert "secret" not in done.stderr
 
 
+def test_after_prepare_nothing_is_fetched_or_exported(tmp_path):
+    cache = {**os.environ, "REELCAP_CACHE_DIR": str(tmp_path / "cache")}
+    assert reelcap("prepare", env=cache).returncode == 0
+    (tmp_path / "cat.txt").write_text("the striker scored a goal")
+    no_hub = cache | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
+    options = ["--speech", "--labels", "cat", "--rerankers", "consensus,second-similarity"]
+    done = reelcap("caption", SAMPLES, "--transcript", tmp_path, *options, env=no_hub)
+    assert (done.returncode, "preparing" in done.stderr) == (0, False)
+    assert "genres: Sports" in done.stdout
+
+
 def test_help_imports_nothing_heavy():
     done = reelcap("--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     assert "caption" in done.stdout
