@@ -181,7 +181,7 @@ def test_a_clip_past_its_time_limit_is_refused(make_caption, media_server):
     )
 
 
-def test_a_machine_out_of_processes_pauses_and_blames_no_clip(monkeypatch):
+def test_a_decoder_that_cannot_start_is_the_deployments_fault(monkeypatch):
     monkeypatch.setattr("subprocess.Popen", Mock(side_effect=OSError(24, "Too many open files")))
     with pytest.raises(DeploymentFault, match="decoder cannot start: Too many open files"):
         DecoderPool(CaptionerSettings())

@@ -58,7 +58,7 @@ def test_it_shows_each_clip_and_filters_them(browse, captioner, tmp_path):
     for text, names in (found | {"failed": ["absent"]}).items():
         page.get_by_label("Filter").fill(text)
         assert shown(page) == names
-    assert page.locator("output").text_content() == "1 of 5 clips"
+    assert page.locator("output").inner_text() == "1 of 5 clips"
 
 
 def test_evaluate_lays_the_references_beside(browse, tmp_path):
@@ -69,7 +69,7 @@ def test_evaluate_lays_the_references_beside(browse, tmp_path):
     assert reelcap("evaluate", tmp_path, "--report", tmp_path / "out.html") == 0
     page = browse(tmp_path / "out.html")
     assert page.locator(".references li").all_text_contents() == ["a <b>cat", "a cup", "up"]
-    assert "CIDEr-D" in page.locator("header").text_content()
+    assert "CIDEr-D" in page.locator("header").inner_text()
 
 
 def test_a_long_video_has_a_timeline_and_a_picture_of_each_scene(browse, ffmpeg, tmp_path):

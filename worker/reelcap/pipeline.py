@@ -160,7 +160,8 @@ class Pipeline:
             key, heard = heard_key(media.digest, window, speech_version), None
             if must_hear and not (heard := lookups.read(Heard, key)):
                 heard = self._listener.hear(media, window, job.cancelled)
-                fresh |= {} if heard.failure else {key: heard}
+                if not heard.failure:
+                    fresh[key] = heard
         # Only now is it known that neither the file nor the server changed meanwhile.
         if fresh and versions() == (precision, speech_version):
             for key, entry in fresh.items():

@@ -61,7 +61,7 @@ Addresses = Annotated[tuple[Address, ...], NoDecode, _COMMAS, Field(min_length=1
 KafkaName = Annotated[
     str, _matching(r"[a-zA-Z0-9._-]{1,249}", "use up to 249 of a-z, A-Z, 0-9, ., _ and -")
 ]
-Seconds = Annotated[float, Field(gt=0, le=2_000_000)]  # Kafka counts milliseconds in 32 bits
+Duration = Annotated[float, Field(gt=0, le=2_000_000)]  # Kafka counts milliseconds in 32 bits
 Device = Annotated[str, _matching(r"cpu|cuda(:\d+)?", "give cpu, cuda or cuda:N")]
 Weights = Annotated[dict[Scorer, FiniteFloat], NoDecode, BeforeValidator(_split_weights)]
 Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=256)]
@@ -127,14 +127,14 @@ class DecoderSettings(Settings):
     """Decoding"""
 
     decoders: PositiveInt | None = Field(None, description="Decoder processes (default: cores)")
-    decoder_stall_seconds: Seconds = Field(
+    decoder_stall_seconds: Duration = Field(
         30, description="A decoder that makes no progress for this long is killed"
     )
     decoder_memory_bytes: PositiveInt = Field(
         4 * 2**30, description="Memory that one decoder may take (Linux)"
     )
 
-    max_duration_seconds: Seconds = Field(
+    max_duration_seconds: Duration = Field(
         12 * 3600, description="Longest video, or longest window of one"
     )
 
@@ -169,8 +169,8 @@ class PipelineSettings(WritingSettings, DecoderSettings, GenreSettings, ModelSet
         False, description="Recognise speech, for the genres of clips without a transcript"
     )
     max_bytes: PositiveInt = Field(100 * 2**30, description="Largest file or download")
-    max_work_seconds: Seconds = Field(12 * 3600, description="Longest time spent on a clip")
-    source_retry_seconds: Seconds = Field(5, description=_SOURCE_RETRY_HELP)
+    max_work_seconds: Duration = Field(12 * 3600, description="Longest time spent on a clip")
+    source_retry_seconds: Duration = Field(5, description=_SOURCE_RETRY_HELP)
 
 
 class InferenceSettings(SpeechSettings, DeviceSettings):
@@ -257,7 +257,7 @@ class WorkerSettings(LogSettings, KafkaSettings, PipelineSettings):
     triton_url: Addresses = Field(("localhost:8001",), description="gRPC servers, as host:port,...")
     triton_tls: bool = Field(False, description="Connect to Triton over TLS")
     triton_ca_file: FilePath | None = Field(None, description="CA for Triton; turns TLS on")
-    triton_timeout_seconds: Seconds = Field(120, description="Longest wait for one answer")
+    triton_timeout_seconds: Duration = Field(120, description="Longest wait for one answer")
     redis_url: SecretStr = Field(
         SecretStr("redis://localhost:6379"), description="redis:// or rediss://, with any password"
     )
@@ -268,7 +268,7 @@ class WorkerSettings(LogSettings, KafkaSettings, PipelineSettings):
     allowed_hosts: Annotated[tuple[str, ...], NoDecode, _COMMAS] = Field(
         (), description="Buckets, and private hosts (host or host:port), that events may name"
     )
-    source_retry_seconds: Seconds = Field(600, description=_SOURCE_RETRY_HELP)
+    source_retry_seconds: Duration = Field(600, description=_SOURCE_RETRY_HELP)
     max_running: PositiveInt | None = Field(
         None, description="Clips at work at once (default: 4 per decoder)"
     )
@@ -279,10 +279,10 @@ class WorkerSettings(LogSettings, KafkaSettings, PipelineSettings):
     max_message_bytes: int = Field(
         1_000_000, ge=100_000, description="Largest result; at most the output topics' own limit"
     )
-    session_timeout_seconds: Seconds = Field(
+    session_timeout_seconds: Duration = Field(
         30, description="A replica silent for this long loses its partitions"
     )
-    drain_seconds: Seconds = Field(20, description="Time to finish work after SIGTERM")
+    drain_seconds: Duration = Field(20, description="Time to finish work after SIGTERM")
     metrics_port: int | None = Field(
         None, ge=1, le=65535, description="Serves /metrics, /healthz and /readyz (default: off)"
     )

@@ -5,8 +5,9 @@ import re
 from pathlib import PurePosixPath
 from urllib.parse import unquote
 
-_URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://")
-_MEANT_AS_URL = re.compile(r"""[\s"'<]*([a-zA-Z][a-zA-Z0-9+.-]*:/|//)""")  # however mistyped
+_SCHEME = r"[a-zA-Z][a-zA-Z0-9+.-]*"
+_URL = re.compile(rf"({_SCHEME})://")
+_MEANT_AS_URL = re.compile(rf"""[\s"'<]*({_SCHEME}:/|//)""")  # however mistyped
 # The second form is a password, known from a port by its letters, with / ? or # left unescaped.
 _CREDENTIALS = re.compile(r"^([^/]*//)(?:[^/?#]*@|[^/?#:\[]*:(?!\d*(?:[/?#]|$))[^@]*@)")
 

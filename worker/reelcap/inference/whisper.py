@@ -134,9 +134,8 @@ def _parts(sound: np.ndarray) -> list[np.ndarray]:
     if len(sound) <= MAX_SOUND_SAMPLES // 2:
         return [sound]
     start = len(sound) // 2 - SOUND_RATE
-    spans = sliding_window_view(sound[start : start + 2 * SOUND_RATE], _PAUSE_SAMPLES)[
-        ::_HOP_SAMPLES
-    ]
+    middle = sound[start : start + 2 * SOUND_RATE]
+    spans = sliding_window_view(middle, _PAUSE_SAMPLES)[::_HOP_SAMPLES]
     return np.split(sound, [start + spans.std(1).argmin() * _HOP_SAMPLES + _PAUSE_SAMPLES // 2])
 
 
