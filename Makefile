@@ -28,11 +28,11 @@ lock: $(BIN)/uv
 
 weights: .venv/installed  ## Rebuild the shipped bundle: make weights DATA=path/to/msrvtt
 	$(BIN)/reelcap train $(DATA)/train --held-back $(DATA)/val --second-feature \
-		--out worker/reelcap/weights --overwrite
+		--out worker/reelcap/bundles/shipped/msrvtt --overwrite
 
 genre-weights: .venv/installed  ## Rebuild the genre bundle: make genre-weights TABLE=train.csv
-	$(BIN)/reelcap genres train $(TABLE) --out worker/reelcap/genre_weights --overwrite \
-		--descriptions worker/reelcap/genre_weights/descriptions.csv
+	$(BIN)/reelcap genres train $(TABLE) --out worker/reelcap/bundles/shipped/genres --overwrite \
+		--descriptions worker/reelcap/bundles/shipped/genres/descriptions.csv
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("reelcap needs Python 3.11+")'

@@ -11,10 +11,10 @@ from pathlib import Path
 from jsonschema import Draft202012Validator
 
 from benchmarks import report
-from reelcap.training import metrics
+from harness.deployment import Deployment
+from harness.services import REELCAP, ROOT, Stack
+from reelcap.training import caption_metrics
 from reelcap.training.dataset import Dataset
-from scripts.deployment import Deployment
-from scripts.services import REELCAP, ROOT, Stack
 
 
 def main() -> None:
@@ -47,7 +47,9 @@ def main() -> None:
 
     schema = Draft202012Validator(json.loads((ROOT / "schemas/caption_event.json").read_text()))
     streamed = {result["clip_id"]: result["caption"] for result in results}
-    scores = {name: s.value for name, s in metrics.score(streamed, dataset.captions).items()}
+    scores = {
+        name: s.value for name, s in caption_metrics.score(streamed, dataset.captions).items()
+    }
     figures = {
         "clips": len(local),
         "captions": len(results),

@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import report
-from scripts.deployment import Deployment, Replica, until
-from scripts.fixtures import other_bundle, still_clip
-from scripts.services import Service, Stack, java
+from harness.deployment import Deployment, Replica, until
+from harness.fixtures import other_bundle, still_clip
+from harness.services import Service, Stack, java
 
 REPLICAS = 3
 SESSION_SECONDS = 5

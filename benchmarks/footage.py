@@ -13,9 +13,9 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the reelcap command doe
 from benchmarks import report
 from benchmarks.media import ffmpeg
 from reelcap import Captioner, CaptionEvent
-from reelcap.training import metrics
+from reelcap.bundles.vocabulary import split_words
+from reelcap.training import caption_metrics
 from reelcap.training.dataset import Dataset
-from reelcap.words import split_words
 
 JOINED_CLIPS = 20
 RESHAPED = {
@@ -39,7 +39,7 @@ class Bench:
     def __init__(self, dataset: Dataset, captioner: Captioner, scratch: Path) -> None:
         self.dataset, self.captioner, self.scratch = dataset, captioner, scratch
         self.references = {n: list(map(split_words, dataset.captions[n])) for n in dataset.clips}
-        self.scorer = metrics.CiderD(list(self.references.values()))
+        self.scorer = caption_metrics.CiderD(list(self.references.values()))
         self.alone = self.caption(dataset.clips)
 
     def caption(self, clips: dict[str, Path]) -> dict[str, CaptionEvent]:

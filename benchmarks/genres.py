@@ -15,7 +15,7 @@ from typing import Any, get_args
 import numpy as np
 
 from benchmarks import report
-from reelcap.genres.bundle import GenreBundle, GenreMethod
+from reelcap.bundles.genre_bundle import GenreBundle, GenreMethod
 from reelcap.messages import Genre
 from reelcap.settings import SHIPPED_GENRE_BUNDLE
 from reelcap.training.genres.metrics import score

@@ -12,10 +12,10 @@ from pathlib import Path
 import psutil
 import redis
 
+from harness.deployment import Deployment, Replica
+from harness.services import ROOT, Stack
 from reelcap import Captioner
-from reelcap.tagging.stores import MemoryStore
-from scripts.deployment import Deployment, Replica
-from scripts.services import ROOT, Stack
+from reelcap.cache.stores import MemoryStore
 
 WARM_UP = sorted((ROOT / "samples").glob("*.mp4"))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reelcap.settings import RuntimeSettings
-from reelcap.video.folders import video_files
+from reelcap.sources.folders import video_files
 
 _SHOT_SECONDS = 5
 _FPS = 25

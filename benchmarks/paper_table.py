@@ -14,12 +14,13 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the reelcap command doe
 
 from benchmarks import report
 from reelcap import ClipEvent, cli
-from reelcap.bundle import MANIFEST_FILE, Bundle
+from reelcap.bundles.captioner_bundle import Bundle
+from reelcap.bundles.storage import MANIFEST_FILE
+from reelcap.cache.stores import MemoryStore
 from reelcap.inference.local import LocalInference
-from reelcap.pipeline import Pipeline
+from reelcap.pipeline.pipeline import Pipeline
 from reelcap.settings import CaptionerSettings
-from reelcap.tagging.stores import MemoryStore
-from reelcap.training import metrics
+from reelcap.training import caption_metrics
 from reelcap.training.dataset import Dataset
 from reelcap.training.meteor import HOW_TO_GET, is_available, meteor
 
@@ -66,7 +67,7 @@ def captions_of(clips: dict[str, Path], store: MemoryStore, **chosen: object) ->
             event = ClipEvent(clip_id=clip_id, uri=str(clips[clip_id]))
             return pipeline.submit(event).outcome.result().caption or ""
 
-        with ThreadPoolExecutor(pipeline.useful_jobs) as threads:
+        with ThreadPoolExecutor(pipeline.max_running) as threads:
             return dict(zip(clips, threads.map(caption, clips), strict=True))
 
 
@@ -75,7 +76,7 @@ def measured_rows(arguments: argparse.Namespace) -> Iterator[dict[str, object]]:
     dev, store = Dataset.load(arguments.data / "dev"), MemoryStore()  # each clip is watched once
     for tags, embedding, reranker, published in ROWS:
         captions = captions_of(dev.clips, store, model=bundles[tags, embedding], rerankers=reranker)
-        scores = metrics.score(captions, dev.captions, meteor)
+        scores = caption_metrics.score(captions, dev.captions, meteor)
         yield {
             "tags": tags,
             "embedding": embedding,

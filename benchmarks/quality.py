@@ -14,12 +14,12 @@ import numpy as np
 
 from benchmarks import report
 from reelcap import Captioner, CaptionEvent, ClipEvent
-from reelcap.bundle import Bundle
+from reelcap.bundles.captioner_bundle import Bundle
+from reelcap.bundles.vocabulary import split_words
 from reelcap.settings import ModelSettings
-from reelcap.training import metrics
+from reelcap.training import caption_metrics
 from reelcap.training.dataset import Dataset
 from reelcap.training.meteor import meteor
-from reelcap.words import split_words
 
 # Wider than the list that the beam search avoids, so that the count can be other than 0.
 FUNCTION_WORDS = set(
@@ -32,7 +32,7 @@ QUERIES_PER_CLIP = 5
 def caption_figures(results: list[CaptionEvent], dataset: Dataset) -> dict[str, object]:
     captions = {result.clip_id: result.caption or "" for result in results}
     sentences = [caption.split() for caption in captions.values() if caption]
-    scores = metrics.score(captions, dataset.captions, meteor)
+    scores = caption_metrics.score(captions, dataset.captions, meteor)
     return {
         **{name: [round(part, 1) for part in score] for name, score in scores.items()},
         "distinct": len({*captions.values()}),

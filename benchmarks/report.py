@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from reelcap.processes import usable_cores
+from reelcap.util.processes import usable_cores
 
 RESULTS = Path(__file__).parent / "results"
 

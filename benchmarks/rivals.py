@@ -13,14 +13,15 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from reelcap.arrays import Features, unit
-from reelcap.bundle import Bundle
-from reelcap.encoders import CONVNET, FRAME_SIDE
-from reelcap.inference.openvino_runtime import Pretrained, fastest_float, load_lstm
-from reelcap.processes import usable_cores
+from reelcap.bundles.captioner_bundle import Bundle
+from reelcap.bundles.encoders import CLIP_RESNET
+from reelcap.captioning.features import Features
+from reelcap.captioning.generator import SentenceGenerator
+from reelcap.inference.openvino_runtime import EncoderRunner, fastest_float, load_lstm
+from reelcap.metrics import timed
 from reelcap.settings import CaptionerSettings
-from reelcap.stages import timed
-from reelcap.writer import Writer
+from reelcap.util.arrays import unit
+from reelcap.util.processes import usable_cores
 
 
 def _samples(path: Path, stride: int) -> Iterator[av.VideoFrame]:
@@ -28,9 +29,9 @@ def _samples(path: Path, stride: int) -> Iterator[av.VideoFrame]:
         yield from islice(container.decode(video=0), 0, None, stride)
 
 
-def _caption(writer: Writer, features: np.ndarray) -> str:
-    (draft,) = writer.draft(Features(unit(unit(features).mean(0, keepdims=True))))
-    return draft.candidates[0].sentence
+def _caption(generator: SentenceGenerator, features: np.ndarray) -> str:
+    (scene,) = generator.generate(Features(unit(unit(features).mean(0, keepdims=True))))
+    return scene.candidates[0].sentence
 
 
 class Plain:
@@ -45,8 +46,10 @@ class Plain:
 
         settings = CaptionerSettings()
         bundle = Bundle.load(settings.model)
-        self._stride, self._convnet = stride, load_clip().visual
-        self._writer = Writer(bundle, torch_runtime.load_lstm(bundle, "cpu"), settings)
+        self._stride, self._convnet = stride, load_clip(CLIP_RESNET).visual
+        self._generator = SentenceGenerator(
+            bundle, torch_runtime.load_lstm(bundle, "cpu"), settings
+        )
         self._prepare = transforms.Compose(
             [
                 transforms.Resize((224, 224), transforms.InterpolationMode.BICUBIC),
@@ -66,7 +69,7 @@ class Plain:
         with timed("convnet"):
             batches = torch.stack(pictures).split(4)  # larger batches are slower on a CPU
             features = torch.cat([self._convnet(batch) for batch in batches]).numpy()
-        return _caption(self._writer, features)
+        return _caption(self._generator, features)
 
 
 class Assembly:
@@ -80,15 +83,18 @@ class Assembly:
         settings = CaptionerSettings()
         bundle = Bundle.load(settings.model)
         precision = "int8" if int8 else fastest_float()
-        self._stride, self._convnet = stride, Pretrained(CONVNET, settings.cache_dir, precision)
-        self._writer = Writer(bundle, load_lstm(bundle, settings), settings)
+        self._stride, self._convnet = (
+            stride,
+            EncoderRunner(CLIP_RESNET, settings.cache_dir, precision),
+        )
+        self._generator = SentenceGenerator(bundle, load_lstm(bundle, settings), settings)
 
     def __call__(self, paths: list[Path]) -> list[str]:
         with ThreadPoolExecutor(2 * usable_cores()) as threads:
             return list(threads.map(self._caption, paths))
 
     def _caption(self, path: Path) -> str:
-        scaler, shape = VideoReformatter(), (FRAME_SIDE, FRAME_SIDE, "rgb24")
+        scaler, shape = VideoReformatter(), (CLIP_RESNET.side, CLIP_RESNET.side, "rgb24")
         with timed("decode"):
             pictures = [
                 scaler.reformat(frame, *shape, interpolation="BICUBIC", threads=1).to_ndarray()
@@ -96,7 +102,7 @@ class Assembly:
             ]
         with timed("convnet"):
             features = self._convnet(np.stack(pictures))
-        return _caption(self._writer, features)
+        return _caption(self._generator, features)
 
 
 class VisionLanguageModel:

@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 from benchmarks import report
-from scripts import services
-from scripts.deployment import Deployment
+from harness import services
+from harness.deployment import Deployment
 
 EVENTS_PER_REPLICA = 240
 

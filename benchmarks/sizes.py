@@ -22,9 +22,9 @@ import psutil
 from benchmarks import report
 from benchmarks.interfaces import WARM_UP, Library, Worker, peak_mb, run_command, running_worker
 from benchmarks.media import Video, ffmpeg
+from harness.services import REELCAP
 from reelcap.settings import RuntimeSettings
-from reelcap.video.folders import video_files
-from scripts.services import REELCAP
+from reelcap.sources.folders import video_files
 
 VIDEOS = [
     Video(240, "h264", 2),

@@ -9,9 +9,9 @@ from pathlib import Path
 import psutil
 
 from benchmarks import report
-from scripts.deployment import Deployment, Replica
-from scripts.fixtures import still_clip
-from scripts.services import Stack
+from harness.deployment import Deployment, Replica
+from harness.fixtures import still_clip
+from harness.services import Stack
 
 READINGS = 10
 

@@ -13,6 +13,8 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
+from reelcap.bundles.genre_bundle import GenreBundle
+
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the reelcap command does
 
 import jiwer
@@ -21,17 +23,17 @@ from sklearn.metrics import average_precision_score
 from tqdm import tqdm
 
 from benchmarks import report
-from reelcap.encoders import SENTENCE_NETWORK
-from reelcap.genres.speech import transcript_of
+from harness.speech import RATE, VOICES, mix, music, noise, speak
+from reelcap.bundles.encoders import MINILM
+from reelcap.bundles.vocabulary import split_words
 from reelcap.genres.tagger import GenreTagger
 from reelcap.inference.local import load_text_encoder
 from reelcap.inference.whisper import Recogniser
-from reelcap.processes import usable_cores
 from reelcap.settings import InferenceSettings
-from reelcap.text_files import read_table
-from reelcap.transcripts import Transcript
-from reelcap.words import split_words
-from scripts.speech import RATE, VOICES, mix, music, noise, speak
+from reelcap.speech.confusions import transcript_of
+from reelcap.speech.transcripts import Transcript
+from reelcap.util.processes import usable_cores
+from reelcap.util.text_files import read_table
 
 OPENING_WORDS = 85
 SNR_DB = (10, 20)
@@ -116,7 +118,7 @@ def resampled_maps(
     """MAP of the sample, then of resamples within each genre that are the same for every call."""
     names, labels = np.unique(genres, return_inverse=True)
     tagged = [{each.genre: each.score for each in ranked} for ranked in tagger.tag(transcripts)]
-    scores = np.array([[chances.get(name, 0) for name in names] for chances in tagged])
+    scores = np.array([[probabilities.get(name, 0) for name in names] for probabilities in tagged])
     is_genre = labels[:, None] == np.arange(len(names))
     random = np.random.default_rng(0)
     draws = [random.choice(np.flatnonzero(rows), (RESAMPLES, rows.sum())) for rows in is_genre.T]
@@ -181,8 +183,11 @@ def main() -> None:
         timed = openings[:: max(1, len(openings) // TIMED_CLIPS)][:TIMED_CLIPS]
         report.save(f"speech_speed_{model}", {"times_real_time": speed_figures(timed, recogniser)})
         return
-    encoder = cache(partial(load_text_encoder, SENTENCE_NETWORK, settings.device, settings))
-    taggers = {p.name: GenreTagger(p, lambda texts: encoder()(texts)) for p in arguments.bundles}
+    encoder = cache(partial(load_text_encoder, MINILM, settings.device, settings))
+    taggers = {
+        p.name: GenreTagger(GenreBundle.load(p), lambda texts: encoder()(texts))
+        for p in arguments.bundles
+    }
     folder = arguments.cache or settings.cache_dir / "benchmarks" / "speech"
     folder.mkdir(parents=True, exist_ok=True)
     clips = [

@@ -22,7 +22,7 @@ import psutil
 
 from benchmarks import report, rivals
 from benchmarks.interfaces import WARM_UP, Library, peak_mb, running_worker
-from reelcap.stages import STAGE_SECONDS
+from reelcap.metrics import STAGE_SECONDS
 
 CaptionAll = Callable[[list[Path]], list[str]]
 
@@ -88,7 +88,7 @@ def measure_apart(*arguments: object) -> Run:
 
 
 def main() -> None:
-    from reelcap.training import metrics
+    from reelcap.training import caption_metrics
     from reelcap.training.dataset import Dataset
 
     parser = argparse.ArgumentParser(description=__doc__)
@@ -104,7 +104,9 @@ def main() -> None:
 
     def shown(run: Run) -> dict[str, object]:
         captions = dict(zip(names, run.captions, strict=False))
-        scores = metrics.score(captions, {name: dataset.captions[name] for name in captions})
+        scores = caption_metrics.score(
+            captions, {name: dataset.captions[name] for name in captions}
+        )
         return {
             "clips": len(captions),
             "seconds": [round(seconds, 2) for seconds in run.seconds],

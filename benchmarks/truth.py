@@ -19,9 +19,9 @@ from PIL import Image, ImageDraw
 from benchmarks import report
 from benchmarks.frames import spaced_frames
 from reelcap import CaptionEvent
-from reelcap.text_files import read_lines, read_table
+from reelcap.bundles.vocabulary import split_words
 from reelcap.training.dataset import read_captions
-from reelcap.words import split_words
+from reelcap.util.text_files import read_lines, read_table
 
 FRAMES, CLIPS_PER_SHEET = 6, 5
 FRAME_SIZE, TEXT_HEIGHT = (260, 195), 56

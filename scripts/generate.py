@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from reelcap import settings
+from reelcap.cli.commands.genres import GenreCommandSettings
 from reelcap.cli.flags import shown_default
-from reelcap.cli.genres import GenreCommandSettings
 from reelcap.messages import CaptionEvent, ClipEvent, ClipFailure
 
 ROOT = Path(__file__).parent.parent

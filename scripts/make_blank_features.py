@@ -1,5 +1,9 @@
-"""Writes the ConvNet's features of pictures with nothing to describe, for video/blank.py."""
+"""Writes an encoder's features of pictures with nothing to describe, for video/blank.py.
 
+python -m scripts.make_blank_features clip-rn50-192-1
+"""
+
+import sys
 from collections.abc import Iterator
 from itertools import islice
 
@@ -7,11 +11,10 @@ import av
 import numpy as np
 import safetensors.numpy
 
-from reelcap.arrays import unit
-from reelcap.encoders import CONVNET
-from reelcap.inference.local import load_pretrained
+from reelcap.bundles.encoders import ENCODERS
+from reelcap.inference.local import load_runner
 from reelcap.settings import RuntimeSettings
-from reelcap.video.blank import EXAMPLES_FILE
+from reelcap.util.arrays import unit
 from reelcap.video.pictures import PictureMaker
 
 PATTERNS = "smptebars smptehdbars pal75bars pal100bars testsrc testsrc2 rgbtestsrc yuvtestsrc"
@@ -42,6 +45,9 @@ def frames() -> Iterator[av.VideoFrame]:
 
 
 if __name__ == "__main__":
-    pictures = np.stack([PictureMaker().picture(frame) for frame in frames()])
-    features = unit(load_pretrained(CONVNET, "cpu", RuntimeSettings(precision="f32"))(pictures))
-    EXAMPLES_FILE.write_bytes(safetensors.numpy.save({CONVNET.version: features.astype("f2")}))
+    encoder = ENCODERS[sys.argv[1]]
+    pictures = np.stack([PictureMaker(encoder.side).picture(frame) for frame in frames()])
+    features = unit(load_runner(encoder, "cpu", RuntimeSettings(precision="f32"))(pictures))
+    encoder.blank_examples.write_bytes(
+        safetensors.numpy.save({encoder.version: features.astype("f2")})
+    )

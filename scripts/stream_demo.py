@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from scripts.services import REELCAP, ROOT, Missing, Stack, install_programs
+from harness.services import REELCAP, ROOT, Missing, Stack, install_programs
 
 
 def main() -> None:

@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from harness import services
+from harness.deployment import Deployment
 from reelcap import Captioner
-from reelcap.bundle import Bundle
+from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.settings import DecoderSettings, ModelSettings
-from reelcap.video.decoders import DecoderPool
-from scripts import services
-from scripts.deployment import Deployment
+from reelcap.video.decoder_pool import DecoderPool
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

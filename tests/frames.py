@@ -4,14 +4,16 @@ import threading
 
 import numpy as np
 
-from reelcap.encoders import FRAME_SIDE
-from reelcap.video.chunks import Sampling
+from reelcap.bundles.encoders import CLIP_RESNET
+from reelcap.video.protocol import Sampling
+
+SIDE = CLIP_RESNET.side
 
 
 def decode(pool, path, cancelled=None, on_chunk=None, **sampling):
     chunks = []
     with open(path, "rb") as file:
-        sampling = Sampling(**{"every_sample": True} | sampling)
+        sampling = Sampling(SIDE, **{"every_sample": True} | sampling)
         facts = pool.decode(
             file, sampling, cancelled or threading.Event(), on_chunk or chunks.append
         )
@@ -29,6 +31,6 @@ def difference(first, second):
 
 
 def by_ffmpeg(ffmpeg, path, select="not(mod(n\\,10))"):
-    filters = f"select={select},scale={FRAME_SIDE}:{FRAME_SIDE}:flags=bicubic"
+    filters = f"select={select},scale={SIDE}:{SIDE}:flags=bicubic"
     raw = ffmpeg(f"-vf {filters} -vsync 0 -pix_fmt rgb24 -f rawvideo", "frames.rgb", path)
-    return np.fromfile(raw, np.uint8).reshape(-1, FRAME_SIDE, FRAME_SIDE, 3)
+    return np.fromfile(raw, np.uint8).reshape(-1, SIDE, SIDE, 3)

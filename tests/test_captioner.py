@@ -9,11 +9,11 @@ import numpy as np
 import psutil
 import pytest
 
+from harness.deployment import until
+from harness.services import REELCAP, is_running
 from reelcap import BadClip, Captioner, CaptionEvent, ClipEvent, ClipFailure
+from reelcap.captioning.wording import read_blocked_phrases, without_gender
 from reelcap.settings import PipelineSettings
-from reelcap.wording import read_blocked_phrases, without_gender
-from scripts.deployment import until
-from scripts.services import REELCAP, is_running
 from tests.conftest import CAT, SAMPLES
 
 

@@ -11,10 +11,10 @@ import kubernetes_validate
 import pytest
 import yaml
 
+from harness.services import ROOT
 from reelcap import cli
 from reelcap.settings import WorkerSettings
 from scripts.generate import SCHEMAS, generated
-from scripts.services import ROOT
 from tests.conftest import CAT, lacking
 
 
@@ -92,7 +92,7 @@ def test_a_wheel_built_from_what_docker_copies_captions_outside_the_checkout(tmp
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
     assert (tmp_path / "site/reelcap/model_repo/captioner/1/model.py").exists()
-    assert (tmp_path / "site/reelcap/report/page.css").exists()
+    assert (tmp_path / "site/reelcap/cli/report/page.css").exists()
     script = f"import reelcap as r; print(r.__file__, r.Captioner().caption('{CAT}').caption)"
     said = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path / "site", text=True)
     assert said.startswith(str(tmp_path))

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from reelcap import Captioner, CaptionEvent, ClipEvent, ClipFailure, cli
-from reelcap.bundle import Bundle
+from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.settings import SHIPPED_BUNDLE
 from reelcap.stream.attempts import Attempts
 from tests.conftest import SAMPLES

@@ -10,14 +10,14 @@ from kafka.admin import ConfigResource, MemberToRemove
 from kafka.structs import OffsetAndMetadata
 
 from benchmarks.faults import run_faults
+from harness import services
+from harness.deployment import Deployment, until
 from reelcap.errors import ServiceDown
 from reelcap.settings import WorkerSettings
 from reelcap.stream import clients
+from reelcap.stream.consumer import InputConsumer
 from reelcap.stream.records import Message
-from reelcap.stream.source import Source
 from reelcap.stream.transactions import Transactions
-from scripts import services
-from scripts.deployment import Deployment, until
 from tests.conftest import needing_services
 
 
@@ -162,7 +162,7 @@ def test_a_clip_that_kills_workers_becomes_a_dead_letter_and_no_other_does(deplo
 def test_an_evicted_member_cannot_commit_and_its_offsets_do_not_ride_along(deploy):
     deployment = deploy()
     settings = WorkerSettings(**deployment.kafka.model_dump(), session_timeout_seconds=3)
-    source, sink = Source(settings), Transactions(settings, settings.group_id)
+    source, sink = InputConsumer(settings), Transactions(settings, settings.group_id)
     stale = until(lambda: source.poll(set(), 1, 1) or source.membership())
     with clients.admin(settings) as admin:
         admin.remove_group_members(settings.group_id, [MemberToRemove(stale.member_id)])
@@ -184,7 +184,7 @@ def test_an_evicted_member_cannot_commit_and_its_offsets_do_not_ride_along(deplo
 
 def test_a_join_for_new_partitions_that_ends_between_two_polls_is_not_lost(deploy):
     deployment = deploy(partitions=1)
-    source = Source(WorkerSettings(**deployment.kafka.model_dump()))
+    source = InputConsumer(WorkerSettings(**deployment.kafka.model_dump()))
     until(lambda: source.poll(set(), 1, 0.1) or source.assigned())
     with clients.admin(deployment.kafka) as admin:
         admin.create_partitions({deployment.kafka.input_topic: 2})

@@ -11,7 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from reelcap.errors import ServiceCrashed, ServiceDown
 from reelcap.messages import ClipFailure
 from reelcap.stream.in_flight import InFlight, Limits
-from reelcap.stream.lanes import Checkpoint
+from reelcap.stream.partitions import Checkpoint
 from reelcap.stream.records import Message, Record
 
 LIMITS = Limits(running=3, window=4, held_bytes=10**6)
@@ -55,13 +55,13 @@ class Replica:
         ]
 
     def own(self, partitions):
-        self.in_flight.doubt_all()
-        self.in_flight.keep_only(partitions)
+        self.in_flight.invalidate_offsets()
+        self.in_flight.revoke_all_but(partitions)
         checkpoints = self.broker.checkpoints
         self.positions = {p: self.in_flight.resume(p, checkpoints[p]) or 0 for p in partitions}
 
     def fetch(self):
-        for partition in self.in_flight.with_room():
+        for partition in self.in_flight.partitions_with_room():
             offsets = [o for o in self.broker.offsets[partition] if o >= self.positions[partition]]
             for offset in offsets[: self.in_flight.poll_records]:
                 self.in_flight.add([Record("", None, b"", partition=partition, offset=offset)])
@@ -182,7 +182,7 @@ def test_a_partitions_oldest_record_runs_even_when_slow_ones_take_all_the_room()
 def test_past_the_byte_limit_only_empty_partitions_fetch():
     broker = Broker({0: list(range(9)), 1: []})
     replica = started(broker, limits=Limits(running=9, window=8, held_bytes=100))
-    assert (replica.positions[0], replica.in_flight.with_room()) == (4, {1})
+    assert (replica.positions[0], replica.in_flight.partitions_with_room()) == (4, {1})
 
 
 @pytest.mark.parametrize("poison", [(0, 0), (0, 2), (1, 3)])

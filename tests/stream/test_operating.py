@@ -11,14 +11,14 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 from redis import Redis
 
+from harness import services
+from harness.deployment import until
+from harness.fixtures import other_bundle
+from harness.services import HOST, ROOT, free_ports
+from harness.speech import speak, write_video
 from reelcap.errors import ServiceDown
 from reelcap.stream import clients
 from reelcap.stream.health import STUCK_SECONDS, Health
-from scripts import services
-from scripts.deployment import until
-from scripts.fixtures import other_bundle
-from scripts.services import HOST, ROOT, free_ports
-from scripts.speech import speak, write_video
 from tests.conftest import CAT, SAMPLES, needing_services
 
 NEWS = "The prime minister told parliament that the government will hold an election in May."

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.services import ROOT
 from reelcap.errors import BadClip, ErrorCode
 from reelcap.messages import CaptionEvent, ClipEvent, ClipFailure
 from reelcap.settings import KafkaSettings
 from reelcap.stream.records import Record, Replies, failure_of
-from scripts.services import ROOT
 
 REPLIES = Replies(KafkaSettings(), max_bytes=1000)
 BAD = BadClip(ErrorCode.INVALID_EVENT, "bad")

@@ -8,10 +8,10 @@ import pytest
 import trustme
 from cryptography.hazmat.primitives import serialization
 
+from harness import services
+from harness.deployment import Deployment
+from reelcap.cache.redis_store import RedisStore
 from reelcap.errors import ServiceDown
-from reelcap.tagging.redis_store import RedisStore
-from scripts import services
-from scripts.deployment import Deployment
 from tests.conftest import CAT, needing_services
 
 PLAIN_LOGIN = "org.apache.kafka.common.security.plain.PlainLoginModule"

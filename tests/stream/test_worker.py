@@ -13,12 +13,12 @@ import jsonschema
 import pytest
 from redis import Redis
 
+from harness import services
+from harness.deployment import until
+from harness.fixtures import other_bundle, still_clip
+from harness.services import REELCAP, ROOT, is_running
 from reelcap.settings import KafkaSettings
 from reelcap.stream import clients
-from scripts import services
-from scripts.deployment import until
-from scripts.fixtures import other_bundle, still_clip
-from scripts.services import REELCAP, ROOT, is_running
 from tests.conftest import CAT, SAMPLES, lacking, needing_services
 
 

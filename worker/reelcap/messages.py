@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 import pydantic_core
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from reelcap.display import explain
 from reelcap.errors import BadClip, ErrorCode
+from reelcap.util.display import explain
 
 MAX_CLIP_ID_CHARACTERS = 1024
 

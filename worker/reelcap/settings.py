@@ -20,13 +20,14 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from reelcap.display import explain
+from reelcap.bundles.method import Scorer
 from reelcap.errors import UsageError
-from reelcap.method import Scorer
+from reelcap.util.display import explain
 
 PACKAGE = Path(__file__).parent
-SHIPPED_BUNDLE = PACKAGE / "weights"
-SHIPPED_GENRE_BUNDLE = PACKAGE / "genre_weights"
+SHIPPED = PACKAGE / "bundles" / "shipped"
+SHIPPED_BUNDLE = SHIPPED / "msrvtt"
+SHIPPED_GENRE_BUNDLE = SHIPPED / "genres"
 
 
 def _split_commas(value: Any) -> Any:
@@ -139,7 +140,7 @@ class DecoderSettings(Settings):
     )
 
 
-class WritingSettings(Settings):
+class GenerationSettings(Settings):
     """Choosing sentences"""
 
     rerankers: Weights = Field(
@@ -147,13 +148,13 @@ class WritingSettings(Settings):
         description="Scorers and weights, as consensus=500,tagmatch=10 (default: the bundle's)",
     )
     blocked_words: FilePath = Field(
-        default_factory=lambda: PACKAGE / "blocked_words.txt",
+        default_factory=lambda: SHIPPED / "blocked_words.txt",
         description="Words and phrases never to use, one a line (default: the shipped list)",
     )
     gender_neutral: bool = Field(False, description='Say "person" in place of gendered words')
 
 
-class PipelineSettings(WritingSettings, DecoderSettings, GenreSettings, ModelSettings):
+class PipelineSettings(GenerationSettings, DecoderSettings, GenreSettings, ModelSettings):
     """Captioning"""
 
     frame_stride: PositiveInt | None = Field(

@@ -1,4 +1,4 @@
-from reelcap.inference.triton_models import CaptionerModel
+from reelcap.inference.triton.models import CaptionerModel
 
 
 class TritonPythonModel(CaptionerModel):

@@ -1,4 +1,4 @@
-from reelcap.inference.triton_models import FrameEncoderModel
+from reelcap.inference.triton.models import FrameEncoderModel
 
 
 class TritonPythonModel(FrameEncoderModel):

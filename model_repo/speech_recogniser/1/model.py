@@ -1,4 +1,4 @@
-from reelcap.inference.triton_models import SpeechRecogniserModel
+from reelcap.inference.triton.models import SpeechRecogniserModel
 
 
 class TritonPythonModel(SpeechRecogniserModel):

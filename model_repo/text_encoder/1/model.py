@@ -1,4 +1,4 @@
-from reelcap.inference.triton_models import TextEncoderModel
+from reelcap.inference.triton.models import TextEncoderModel
 
 
 class TritonPythonModel(TextEncoderModel):

@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from reelcap.errors import ReelcapError, UsageError
-from reelcap.logs import log_as_command
+from reelcap.util.logs import log_as_command
 
 COMMANDS = {
     "caption": "caption files, folders and URLs, with no server",
@@ -60,7 +60,7 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if name == chosen:
-            module = import_module(f"reelcap.cli.{name}")
+            module = import_module(f"reelcap.cli.commands.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     return parser

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Literal, Protocol
 
-from reelcap.cli.formats import CSV_COLUMNS, FORMATS, csv_cell, csv_lines
+from reelcap.cli.output_formats import CSV_COLUMNS, FORMATS, csv_cell, csv_lines
 from reelcap.errors import UsageError
 from reelcap.messages import CaptionEvent, ClipEvent, Result
-from reelcap.progress import print_beside_progress
-from reelcap.text_files import read_text
-from reelcap.uris import without_secrets
-from reelcap.whole_files import check_writable, write_whole
+from reelcap.sources.uris import without_secrets
+from reelcap.util.atomic_files import check_writable, write_atomically
+from reelcap.util.progress import print_beside_progress
+from reelcap.util.text_files import read_text
 
 log = logging.getLogger(__name__)
 
@@ -158,7 +158,7 @@ def _already_there(path: Path) -> UsageError:
 
 def _replace(path: Path, text: str) -> None:
     with _writing(path):
-        write_whole({path.resolve(): text.encode()})
+        write_atomically({path.resolve(): text.encode()})
 
 
 @contextmanager

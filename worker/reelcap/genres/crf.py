@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from reelcap.genres.terms import Row, words_of
-from reelcap.transcripts import ConfusionNetwork, Transcript
+from reelcap.speech.transcripts import ConfusionNetwork, Transcript
 
 MAX_SLOTS = 200  # keeps training to a minute or two
 _OFFSETS = range(-2, 3)
@@ -23,9 +23,9 @@ def slots_of(transcript: Transcript, use_confusions: bool) -> ConfusionNetwork:
     slots = []
     for candidates in transcript.confusions[:MAX_SLOTS]:
         slot: dict[str, float] = defaultdict(float)
-        for candidate, chance in candidates.items():
+        for candidate, probability in candidates.items():
             for word in words_of(candidate):  # spelt as in a text; NO_WORD gives none
-                slot[word] += chance
+                slot[word] += probability
         slots.append(slot)
     return slots
 
@@ -41,10 +41,10 @@ class Windows:
         """For each slot, the chances of the words in it and in two on each side."""
         return [
             {
-                self._first_columns[word] + place: chance
+                self._first_columns[word] + place: probability
                 for place, offset in enumerate(_OFFSETS)
                 if 0 <= centre + offset < len(slots)
-                for word, chance in slots[centre + offset].items()
+                for word, probability in slots[centre + offset].items()
                 if word in self._first_columns
             }
             for centre in range(len(slots))

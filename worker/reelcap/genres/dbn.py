@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from reelcap.bundle import Arrays
-from reelcap.words import END, Vocabulary, phrase_keys
+from reelcap.bundles.vocabulary import END, Vocabulary, phrase_keys
+from reelcap.util.arrays import Arrays
 
 ORDERS = (1, 2, 3)
 
@@ -15,21 +15,23 @@ def ngram_keys(ids: Sequence[int], order: int) -> np.ndarray:
     return phrase_keys(np.array([END] * (order - 1) + list(ids)), order)
 
 
-def ngram_chances(arrays: Arrays, ids: Sequence[int]) -> np.ndarray:
+def ngram_probabilities(arrays: Arrays, ids: Sequence[int]) -> np.ndarray:
     """P(word | the words before it), by each order: (words, orders). 0 for an unseen n-gram."""
-    chances = []
+    probabilities = []
     for order in ORDERS:
         known, keys = arrays[f"{order}.keys"], ngram_keys(ids, order)
         places = np.searchsorted(known, keys) % len(known)
-        chances.append(np.where(known[places] == keys, arrays[f"{order}.chances"][places], 0))
-    return np.stack(chances, -1)
+        probabilities.append(np.where(known[places] == keys, arrays[f"{order}.chances"][places], 0))
+    return np.stack(probabilities, -1)
 
 
 def log_joint(vocabulary: Vocabulary, arrays: Arrays, words: Sequence[str]) -> np.ndarray:
     """log P(genre) P(words | genre): (genres,)."""
     ids = vocabulary.ids(words)
     *ngram_shares, genre_share, uniform_share = arrays["shares"]
-    any_genre = ngram_chances(arrays, ids) @ ngram_shares + uniform_share / len(vocabulary.words)
-    chances = any_genre[:, None] + genre_share * arrays["by_genre"][ids]
-    joint: np.ndarray = np.log(arrays["prior"]) + np.log(chances).sum(0)
+    any_genre = ngram_probabilities(arrays, ids) @ ngram_shares + uniform_share / len(
+        vocabulary.words
+    )
+    probabilities = any_genre[:, None] + genre_share * arrays["by_genre"][ids]
+    joint: np.ndarray = np.log(arrays["prior"]) + np.log(probabilities).sum(0)
     return joint

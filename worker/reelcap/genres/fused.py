@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from reelcap.genres.terms import Row, TfIdf, words_of
-from reelcap.transcripts import Transcript
+from reelcap.speech.transcripts import Transcript
 
 Embed = Callable[[Sequence[str]], np.ndarray]  # texts -> (texts, width), unit length
 

@@ -2,25 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from reelcap.genres.bundle import GenreBundle
+from reelcap.bundles.genre_bundle import GenreBundle
+from reelcap.bundles.vocabulary import Vocabulary
 from reelcap.genres.crf import Windows, slots_of
 from reelcap.genres.dbn import log_joint
 from reelcap.genres.fused import Embed, fused_rows
 from reelcap.genres.terms import Row, TfIdf, ngrams_of, words_of
 from reelcap.messages import Genre
-from reelcap.transcripts import Transcript
-from reelcap.words import Vocabulary
+from reelcap.speech.transcripts import Transcript
 
 
 class GenreTagger:
     """Safe to call from many threads, if `embed` is. Only the fused method calls it."""
 
-    def __init__(self, folder: Path, embed: Embed) -> None:
-        bundle = GenreBundle.load(folder)
+    def __init__(self, bundle: GenreBundle, embed: Embed) -> None:
         self.genres, self.version = bundle.genres, bundle.version
         self._logits = _scorer(bundle, embed)
 
@@ -33,9 +31,9 @@ class GenreTagger:
 
     def _ranked(self, logits: np.ndarray) -> list[Genre]:
         odds = np.exp(logits - logits.max())
-        chances = odds / odds.sum()
+        probabilities = odds / odds.sum()
         best_first = np.argsort(-logits, kind="stable")
-        return [Genre(genre=self.genres[index], score=chances[index]) for index in best_first]
+        return [Genre(genre=self.genres[index], score=probabilities[index]) for index in best_first]
 
 
 def _scorer(

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
-from reelcap.arrays import unit
-from reelcap.words import split_words
+from reelcap.bundles.vocabulary import split_words
+from reelcap.util.arrays import unit
 
 MAX_CHARACTERS = 20_000  # some 25 minutes of speech; bounds the time that a transcript takes
 

@@ -1,25 +1,15 @@
 """The networks behind one interface, in process or in Triton."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
 
-from reelcap.encoders import CONVNET, TEXT_TOWER, Encoder
-from reelcap.transcripts import Hypotheses
-
-
-@dataclass(frozen=True)
-class Beams:
-    """The sentences found for each segment."""
-
-    words: np.ndarray  # (segments, beams, MAX_SENTENCE_WORDS) ids, padded
-    log_probabilities: np.ndarray  # (segments, beams); -inf where there are fewer sentences
-
+from reelcap.bundles.encoders import Encoder
+from reelcap.bundles.method import Beams
 
 Outputs = tuple[np.ndarray, ...]  # of a network; each has a row for every row of the input
-WriteSentences = Callable[[np.ndarray, np.ndarray], Beams]  # as `Inference.write_sentences`
+Hypotheses = list[tuple[str, float]]  # A window's texts and log probabilities, best first.
 
 
 class Inference(Protocol):
@@ -28,10 +18,10 @@ class Inference(Protocol):
     def precision(self) -> str:
         """Of the ConvNet, such as "int8"."""
 
-    def encode_frames(self, frames_rgb: np.ndarray, encoder: Encoder = CONVNET) -> np.ndarray:
+    def encode_frames(self, frames_rgb: np.ndarray, encoder: Encoder) -> np.ndarray:
         """(frames, side, side, 3) uint8 -> (frames, feature)."""
 
-    def encode_texts(self, texts: Sequence[str], encoder: Encoder = TEXT_TOWER) -> np.ndarray:
+    def encode_texts(self, texts: Sequence[str], encoder: Encoder) -> np.ndarray:
         """-> (texts, feature), unit length."""
 
     def speech_version(self) -> str:
@@ -40,5 +30,5 @@ class Inference(Protocol):
     def recognise(self, sound: np.ndarray) -> Hypotheses:
         """(samples,) int16, up to 30 s at 16 kHz. Empty where nothing is said."""
 
-    def write_sentences(self, contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
+    def beam_search(self, contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
         """(segments, context), and the keys of phrases that no sentence may hold."""

@@ -10,9 +10,16 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace
 
-from reelcap.bundle import LSTM_UNITS
-from reelcap.method import Search
-from reelcap.words import END, MAX_PHRASE_WORDS, MAX_SENTENCE_WORDS, PAD, UNKNOWN, WORD_BITS
+from reelcap.bundles.captioner_bundle import LSTM_UNITS
+from reelcap.bundles.method import Search
+from reelcap.bundles.vocabulary import (
+    END,
+    MAX_PHRASE_WORDS,
+    MAX_SENTENCE_WORDS,
+    PAD,
+    UNKNOWN,
+    WORD_BITS,
+)
 
 _UNREPEATABLE_WORDS = 2  # no phrase this long comes twice in a sentence
 

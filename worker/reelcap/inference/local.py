@@ -1,25 +1,23 @@
 """The networks in this process: OpenVINO on the CPU, torch on a GPU."""
 
-import threading
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from reelcap.bundle import Bundle
-from reelcap.encoders import CONVNET, TEXT_TOWER, Encoder
-from reelcap.inference import Beams, WriteSentences, openvino_runtime
+from reelcap.bundles.captioner_bundle import Bundle
+from reelcap.bundles.encoders import Encoder
+from reelcap.bundles.method import Beams, BeamSearch
+from reelcap.inference import Hypotheses, openvino_runtime
 from reelcap.settings import InferenceSettings, RuntimeSettings
-from reelcap.transcripts import Hypotheses
+from reelcap.util.lazy import Lazy
 
 if TYPE_CHECKING:
     from reelcap.inference.whisper import Recogniser
 
-T = TypeVar("T")
 
-
-class Pretrained(Protocol):
+class EncoderRunner(Protocol):
     """Frames, or texts' tokens of one length, to their features."""
 
     precision: str
@@ -27,20 +25,20 @@ class Pretrained(Protocol):
     def __call__(self, rows: np.ndarray) -> np.ndarray: ...
 
 
-def load_pretrained(encoder: Encoder, device: str, settings: RuntimeSettings) -> Pretrained:
+def load_runner(encoder: Encoder, device: str, settings: RuntimeSettings) -> EncoderRunner:
     if device == "cpu":
-        return openvino_runtime.Pretrained(encoder, settings.cache_dir, settings.precision)
+        return openvino_runtime.EncoderRunner(encoder, settings.cache_dir, settings.precision)
     from reelcap.inference import torch_runtime
 
-    return torch_runtime.Pretrained(encoder, device, settings)
+    return torch_runtime.EncoderRunner(encoder, device, settings)
 
 
 def load_text_encoder(
     encoder: Encoder, device: str, settings: RuntimeSettings
 ) -> Callable[[Sequence[str]], np.ndarray]:
-    from reelcap.inference.texts import TextEncoder  # most runs need no tokenizer
+    from reelcap.inference.text_encoder import TextEncoder  # most runs need no tokenizer
 
-    return TextEncoder(load_pretrained(encoder, device, settings), encoder, settings.cache_dir)
+    return TextEncoder(load_runner(encoder, device, settings), encoder, settings.cache_dir)
 
 
 def load_recogniser(source: str, device: str, settings: RuntimeSettings) -> "Recogniser":
@@ -49,7 +47,7 @@ def load_recogniser(source: str, device: str, settings: RuntimeSettings) -> "Rec
     return Recogniser(source, device, settings.cache_dir)
 
 
-def load_lstm(bundle: Bundle, device: str, settings: RuntimeSettings) -> WriteSentences:
+def load_lstm(bundle: Bundle, device: str, settings: RuntimeSettings) -> BeamSearch:
     if device == "cpu":
         return openvino_runtime.load_lstm(bundle, settings)
     from reelcap.inference import torch_runtime
@@ -57,37 +55,41 @@ def load_lstm(bundle: Bundle, device: str, settings: RuntimeSettings) -> WriteSe
     return torch_runtime.load_lstm(bundle, device)
 
 
-class LocalInference:
-    """All but the ConvNet and the LSTM load on first use."""
+class LocalEncoders:
+    """Each encoder loads on first use."""
 
+    def __init__(self, device: str, settings: RuntimeSettings) -> None:
+        self._device, self._settings = device, settings
+        self.networks: dict[Encoder, Lazy[Any]] = {}
+
+    def network(self, encoder: Encoder) -> Lazy[Any]:
+        load = load_text_encoder if encoder.tokenizer else load_runner
+        lazy = Lazy(partial(load, encoder, self._device, self._settings))
+        return self.networks.setdefault(encoder, lazy)
+
+    def encode_frames(self, frames_rgb: np.ndarray, encoder: Encoder) -> np.ndarray:
+        return np.asarray(self.network(encoder).get()(frames_rgb))
+
+    def encode_texts(self, texts: Sequence[str], encoder: Encoder) -> np.ndarray:
+        return np.asarray(self.network(encoder).get()(texts))
+
+
+class LocalInference(LocalEncoders):
     def __init__(self, bundle: Bundle, settings: InferenceSettings) -> None:
-        self._settings = settings
-        self._loaded: dict[Hashable, Any] = {}
-        self._loading: dict[Hashable, threading.Lock] = defaultdict(threading.Lock)
-        self._precision = self._once(load_pretrained, CONVNET).precision
-        self._write = load_lstm(bundle, settings.device, settings)
+        device = settings.device
+        super().__init__(device, settings)
+        self._precision: str = self.network(bundle.convnet).get().precision
+        self._search = load_lstm(bundle, device, settings)
+        self._recogniser = Lazy(partial(load_recogniser, settings.speech_model, device, settings))
 
     def precision(self) -> str:
         return self._precision
 
-    def encode_frames(self, frames_rgb: np.ndarray, encoder: Encoder = CONVNET) -> np.ndarray:
-        return self._once(load_pretrained, encoder)(frames_rgb)
-
-    def encode_texts(self, texts: Sequence[str], encoder: Encoder = TEXT_TOWER) -> np.ndarray:
-        return self._once(load_text_encoder, encoder)(texts)
-
     def speech_version(self) -> str:
-        return self._once(load_recogniser, self._settings.speech_model).version
+        return self._recogniser.get().version
 
     def recognise(self, sound: np.ndarray) -> Hypotheses:
-        return self._once(load_recogniser, self._settings.speech_model)(sound)
+        return self._recogniser.get()(sound)
 
-    def write_sentences(self, contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
-        return self._write(contexts, barred_phrases)
-
-    def _once(self, load: Callable[[Any, str, RuntimeSettings], T], which: Hashable) -> T:
-        with self._loading[which]:
-            if which not in self._loaded:
-                self._loaded[which] = load(which, self._settings.device, self._settings)
-        network: T = self._loaded[which]
-        return network
+    def beam_search(self, contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
+        return self._search(contexts, barred_phrases)

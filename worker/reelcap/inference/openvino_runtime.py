@@ -1,24 +1,27 @@
 """Networks on the CPU, exported once and run by OpenVINO."""
 
+import json
 import math
 import platform
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 
 import numpy as np
 
-from reelcap.bundle import Bundle
-from reelcap.encoders import CONVNET, Encoder
-from reelcap.inference import Beams, Outputs, WriteSentences
+from reelcap.bundles.captioner_bundle import Bundle
+from reelcap.bundles.encoders import Encoder
+from reelcap.bundles.method import Beams, BeamSearch
+from reelcap.inference import Outputs
 from reelcap.inference.beam_search import beam_search
-from reelcap.inference.prepared import prepared
+from reelcap.inference.export_cache import exported
 from reelcap.models.quiet_openvino import XML_FILE, openvino
-from reelcap.processes import usable_cores
 from reelcap.settings import RuntimeSettings
+from reelcap.util.processes import usable_cores
 
 _EXPORT_FORMAT = 1  # raise it when a network's inputs, outputs or arithmetic change
 _TEXTS_PER_CALL = 32
@@ -32,7 +35,7 @@ class Network:
     def __init__(self, cache_dir: Path, name: str, encoder_or_bundle: str, precision: str) -> None:
         stored, computed = ("int8", "f32") if precision == "int8" else ("f32", precision)
         name = f"{name}-{stored}-{_EXPORT_FORMAT}"
-        folder = prepared(cache_dir, name, "reelcap.models.export", encoder_or_bundle, stored)
+        folder = exported(cache_dir, name, "reelcap.models.export", encoder_or_bundle, stored)
         self.cores = cores = usable_cores()
         config = {
             "INFERENCE_PRECISION_HINT": computed,
@@ -69,11 +72,11 @@ class Network:
             self._idle_requests.put(request)
 
 
-class Pretrained:
+class EncoderRunner:
     def __init__(self, encoder: Encoder, cache_dir: Path, precision: str) -> None:
         self.precision = _fastest_precision(encoder) if precision == "auto" else precision
-        name = f"{encoder.name}-{encoder.version}"
-        self._network = Network(cache_dir, name, encoder.name, self.precision)
+        record = json.dumps(asdict(encoder), default=str)
+        self._network = Network(cache_dir, encoder.version, record, self.precision)
         # Frames go one by one, so that no feature depends on its batch.
         self._rows_per_call = _TEXTS_PER_CALL if encoder.max_tokens else 1
 
@@ -81,7 +84,7 @@ class Pretrained:
         return self._network.across_cores(self._network, rows, self._rows_per_call)[0]
 
 
-def load_lstm(bundle: Bundle, settings: RuntimeSettings) -> WriteSentences:
+def load_lstm(bundle: Bundle, settings: RuntimeSettings) -> BeamSearch:
     name, folder = f"beam_step-{bundle.version}", str(bundle.folder.absolute())
     step = Network(settings.cache_dir, name, folder, "f32")  # less would reorder sentences
 
@@ -93,7 +96,8 @@ def load_lstm(bundle: Bundle, settings: RuntimeSettings) -> WriteSentences:
 
 
 def _fastest_precision(encoder: Encoder) -> str:
-    has_int8 = encoder == CONVNET and platform.machine() == "x86_64"  # OpenVINO's is for these
+    # OpenVINO's int8 kernels are written for x86-64.
+    has_int8 = encoder.int8_calibration and platform.machine() == "x86_64"
     return "int8" if has_int8 else fastest_float()
 
 

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from reelcap.bundle import Bundle
-from reelcap.encoders import CONVNET, FRAME_SIDE, Encoder
+from reelcap.bundles.captioner_bundle import Bundle
+from reelcap.bundles.encoders import Encoder
+from reelcap.bundles.method import Beams, BeamSearch
 from reelcap.errors import DeploymentFault
-from reelcap.inference import Beams, Outputs, WriteSentences
+from reelcap.inference import Outputs
 from reelcap.inference.batching import Batching
 from reelcap.inference.beam_search import beam_search
 from reelcap.models.lstm import BeamStep, SentenceModel
@@ -27,12 +28,12 @@ def checked_device(name: str) -> torch.device:
     return device
 
 
-class _Recorded:
+class _CudaGraphs:
     """The ConvNet as CUDA graphs: launching its kernels one by one takes longer than they run."""
 
     @torch.inference_mode()
-    def __init__(self, convnet: nn.Module, device: torch.device) -> None:
-        shape = (_RECORDED_BATCHES[-1], FRAME_SIDE, FRAME_SIDE, 3)
+    def __init__(self, convnet: nn.Module, side: int, device: torch.device) -> None:
+        shape = (_RECORDED_BATCHES[-1], side, side, 3)
         self._frames = torch.zeros(shape, dtype=torch.uint8, device=device)
         self._convnet = convnet  # the graphs point into its weights
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
@@ -54,15 +55,15 @@ class _Recorded:
         return torch.cat(parts)
 
 
-class Pretrained:
+class EncoderRunner:
     def __init__(self, encoder: Encoder, device: str, settings: RuntimeSettings) -> None:
         self._device = checked_device(device)
         self.precision = "f16" if settings.precision == "auto" else "f32"
         dtype = torch.float16 if self.precision == "f16" else torch.float32
         module = load_encoder(encoder).to(self._device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        is_recorded = encoder == CONVNET and self._device.type == "cuda"
+        is_recorded = encoder.side and not encoder.middle_frame_only and self._device.type == "cuda"
         self._module: Callable[[Tensor], Tensor] = (
-            _Recorded(module, self._device) if is_recorded else module
+            _CudaGraphs(module, encoder.side, self._device) if is_recorded else module
         )
         self._joined = self._run if encoder.max_tokens else Batching(self._run)
 
@@ -74,7 +75,7 @@ class Pretrained:
         return (self._module(torch.tensor(rows, device=self._device)).float().cpu().numpy(),)
 
 
-def load_lstm(bundle: Bundle, device: str) -> WriteSentences:
+def load_lstm(bundle: Bundle, device: str) -> BeamSearch:
     step = BeamStep(SentenceModel.from_arrays(bundle.part("lstm"))).to(checked_device(device))
 
     @torch.inference_mode()

@@ -12,11 +12,11 @@ import regex
 from numpy.lib.stride_tricks import sliding_window_view
 from tokenizers import Tokenizer
 
-from reelcap.encoders import MAX_SOUND_SAMPLES, SOUND_RATE
+from reelcap.bundles.encoders import MAX_SOUND_SAMPLES, SOUND_RATE
+from reelcap.bundles.vocabulary import split_words
 from reelcap.errors import UsageError
-from reelcap.inference.prepared import prepared
-from reelcap.processes import usable_cores
-from reelcap.words import split_words
+from reelcap.inference.export_cache import exported
+from reelcap.util.processes import usable_cores
 
 _FORMAT = 1  # raise it when models/whisper.py writes something else
 _BEAMS = 4
@@ -50,7 +50,7 @@ class Recogniser:
         if kind == "cuda" and int(index or 0) >= ctranslate2.get_cuda_device_count():
             raise UsageError(f"speech recognition cannot find the device {device}")
         self.version = _version(source)
-        folder = prepared(cache_dir, self.version, "reelcap.models.whisper", source)
+        folder = exported(cache_dir, self.version, "reelcap.models.whisper", source)
         threads = {"inter_threads": usable_cores() if kind == "cpu" else 1, "intra_threads": 1}
         self._detector = ctranslate2.models.SileroVAD(str(folder / "voice"), **threads)
         self._whisper = ctranslate2.models.Whisper(

@@ -1,4 +1,4 @@
-"""The CLIP networks: the ConvNet, the text tower that shares its space, and the second network."""
+"""OpenAI's CLIP: the ResNet-50, the text tower that shares its space, and the ViT-B/32."""
 
 from collections import OrderedDict
 from itertools import pairwise, takewhile
@@ -9,21 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from reelcap.encoders import CONVNET, FRAME_SIDE, SECOND_NETWORK, TEXT_TOWER, Encoder
-from reelcap.errors import DeploymentFault
+from reelcap.bundles.encoders import Encoder
+from reelcap.models.hub import fetch
 
 _DOWNSCALE = 32  # pixels per cell of the last feature map
 
 
-def load_clip(encoder: Encoder = CONVNET, **options: Any) -> Any:
-    try:
-        model = open_clip.create_model(
-            f"hf-hub:{encoder.source}", require_pretrained=True, **options
-        )
-    except (OSError, RuntimeError) as error:
-        raise DeploymentFault(
-            f"cannot fetch {encoder.source} from huggingface.co; the first run needs the network"
-        ) from error
+def load_clip(encoder: Encoder, architecture: str = "RN50-quickgelu", **options: Any) -> Any:
+    model = open_clip.create_model(architecture, str(fetch(encoder.weights)), **options)
     return model.eval().requires_grad_(False)
 
 
@@ -38,17 +31,17 @@ class _Pixels(nn.Module):
         return (frames_rgb.permute(0, 3, 1, 2).to(self.mean.dtype) - self.mean) / self.std
 
 
-class ConvNet(nn.Module):
-    def __init__(self) -> None:
+class ResNet(nn.Module):
+    def __init__(self, encoder: Encoder) -> None:
         super().__init__()
-        visual = load_clip(CONVNET).visual
+        visual = load_clip(encoder).visual
         _fold_batch_norms(visual)
         self.pixels = _Pixels()
         stem = takewhile(lambda child: child[0] != "layer1", visual.named_children())
         self.stem = nn.Sequential(OrderedDict(stem))
         self.stages = nn.Sequential(visual.layer1, visual.layer2, visual.layer3, visual.layer4)
         self.pool = visual.attnpool
-        self.positions = nn.Buffer(_resize_positions(self.pool.positional_embedding))
+        self.positions = nn.Buffer(_resize_positions(self.pool.positional_embedding, encoder.side))
 
     def forward(self, frames_rgb: Tensor) -> Tensor:
         """(frames, side, side, 3) uint8 -> (frames, 1024), not normalised."""
@@ -81,19 +74,19 @@ def _fold_batch_norms(network: nn.Module) -> None:
             network.set_submodule(second, nn.Identity())
 
 
-def _resize_positions(positions: Tensor) -> Tensor:
+def _resize_positions(positions: Tensor, side: int) -> Tensor:
     """Fit the position table, learnt at 224 pixels, to our frames."""
     learnt_side = round((len(positions) - 1) ** 0.5)
     grid = positions[1:].T.reshape(1, -1, learnt_side, learnt_side)
-    grid = functional.interpolate(grid, size=FRAME_SIDE // _DOWNSCALE, mode="bicubic")
+    grid = functional.interpolate(grid, size=side // _DOWNSCALE, mode="bicubic")
     return torch.cat([positions[:1], grid[0].flatten(1).T])
 
 
-class SecondNetwork(nn.Module):
-    def __init__(self) -> None:
+class VisionTransformer(nn.Module):
+    def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         self.pixels = _Pixels()
-        self.visual = load_clip(SECOND_NETWORK, force_image_size=FRAME_SIDE).visual
+        self.visual = load_clip(encoder, "ViT-B-32-quickgelu", force_image_size=encoder.side).visual
 
     def forward(self, frames_rgb: Tensor) -> Tensor:
         """(frames, side, side, 3) uint8 -> (frames, 512), not normalised."""
@@ -102,9 +95,9 @@ class SecondNetwork(nn.Module):
 
 
 class TextTower(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, encoder: Encoder) -> None:
         super().__init__()
-        self.clip = load_clip(TEXT_TOWER)
+        self.clip = load_clip(encoder)
         del self.clip.visual
 
     def forward(self, tokens: Tensor) -> Tensor:

@@ -4,16 +4,20 @@ import sys
 from pathlib import Path
 
 import torch
+from pydantic import TypeAdapter
+from safetensors.numpy import load_file
 from torch.export import Dim, ExportedProgram
 
-from reelcap.bundle import LSTM_UNITS, Bundle
-from reelcap.encoders import ENCODERS, FRAME_SIDE, Encoder
+from reelcap.bundles.captioner_bundle import LSTM_UNITS
+from reelcap.bundles.encoders import Encoder
+from reelcap.bundles.storage import WEIGHTS_FILE
 from reelcap.errors import ReelcapError
 from reelcap.models.int8 import to_int8
 from reelcap.models.lstm import BeamStep, SentenceModel
 from reelcap.models.pretrained import load_encoder
 from reelcap.models.quiet_openvino import XML_FILE, openvino
-from reelcap.processes import exit_with_parent
+from reelcap.util.arrays import subset
+from reelcap.util.processes import exit_with_parent
 
 
 def pretrained(encoder: Encoder, precision: str) -> ExportedProgram:
@@ -21,12 +25,14 @@ def pretrained(encoder: Encoder, precision: str) -> ExportedProgram:
     if encoder.max_tokens:
         tokens, any_shape = torch.ones(2, 3, dtype=torch.int64), {0: Dim.AUTO, 1: Dim.AUTO}
         return torch.export.export(module, (tokens,), dynamic_shapes=(any_shape,))
-    frame = torch.zeros(1, FRAME_SIDE, FRAME_SIDE, 3, dtype=torch.uint8)
-    return torch.export.export(to_int8(module) if precision == "int8" else module, (frame,))
+    frame = torch.zeros(1, encoder.side, encoder.side, 3, dtype=torch.uint8)
+    if precision == "int8" and encoder.int8_calibration:
+        to_int8(module, encoder.int8_calibration)
+    return torch.export.export(module, (frame,))
 
 
-def beam_step(bundle: Bundle) -> ExportedProgram:
-    model = SentenceModel.from_arrays(bundle.part("lstm"))
+def beam_step(bundle: Path) -> ExportedProgram:
+    model = SentenceModel.from_arrays(subset(load_file(bundle / WEIGHTS_FILE), "lstm"))
     contexts, words = torch.zeros(2, model.context.in_features), torch.ones(2, 3, dtype=torch.int64)
     example = (contexts, words, torch.zeros(2, 3, LSTM_UNITS), torch.zeros(2, 3, LSTM_UNITS))
     per_clip, per_beam = {0: Dim.DYNAMIC}, {0: Dim.DYNAMIC, 1: Dim.DYNAMIC}
@@ -36,11 +42,12 @@ def beam_step(bundle: Bundle) -> ExportedProgram:
 
 
 def main(folder: str, encoder_or_bundle: str, precision: str) -> None:
+    """`encoder_or_bundle` is an encoder's record as JSON, or a bundle's absolute path."""
     exit_with_parent()
-    if encoder := ENCODERS.get(encoder_or_bundle):
-        program = pretrained(encoder, precision)
+    if encoder_or_bundle.startswith("{"):
+        program = pretrained(TypeAdapter(Encoder).validate_json(encoder_or_bundle), precision)
     else:
-        program = beam_step(Bundle.load(Path(encoder_or_bundle)))
+        program = beam_step(Path(encoder_or_bundle))
     network = openvino.convert_model(program)
     openvino.save_model(network, Path(folder, XML_FILE), compress_to_fp16=False)
 

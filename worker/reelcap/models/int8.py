@@ -14,7 +14,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import register_parametrization
 
-CALIBRATION_FILE = Path(__file__).with_name("int8_calibration.safetensors")
 _PEAK_QUANTILE = 0.95  # of frames' peaks: clipping the few above it gives the rest finer steps
 
 
@@ -38,9 +37,9 @@ class _RoundedWeight(nn.Module):
         return self.counts.float() * self.steps
 
 
-def to_int8(network: nn.Module) -> nn.Module:
+def to_int8(network: nn.Module, calibration: Path) -> nn.Module:
     """Changes it in place."""
-    for name, measured in safetensors.torch.load_file(CALIBRATION_FILE).items():
+    for name, measured in safetensors.torch.load_file(calibration).items():
         layer = network.get_submodule(name)
         if isinstance(layer, nn.Conv2d):
             assert layer.bias is not None

@@ -5,7 +5,8 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from reelcap.bundle import LSTM_UNITS, Arrays
+from reelcap.bundles.captioner_bundle import LSTM_UNITS
+from reelcap.util.arrays import Arrays
 
 WORD_WIDTH = 256
 WORDS_PER_BEAM = 24  # that the search may choose from
@@ -30,12 +31,14 @@ class SentenceModel(nn.Module):
 
     def forward(self, contexts: Tensor, previous_words: Tensor) -> Tensor:
         """(clips, context), (clips, words) -> (clips, words, LSTM_UNITS)."""
-        gist = self.gist(contexts)[:, None].expand(-1, previous_words.shape[1], -1)
-        inputs = self.dropout(torch.cat([self.words(previous_words), gist], 2))
+        context_projection = self.context_projection(contexts)[:, None].expand(
+            -1, previous_words.shape[1], -1
+        )
+        inputs = self.dropout(torch.cat([self.words(previous_words), context_projection], 2))
         states: Tensor = self.lstm(inputs)[0]
         return states
 
-    def gist(self, contexts: Tensor) -> Tensor:
+    def context_projection(self, contexts: Tensor) -> Tensor:
         """(..., context) -> (..., WORD_WIDTH)."""
         return torch.tanh(self.context(self.dropout(contexts)))
 
@@ -55,10 +58,10 @@ class BeamStep(nn.Module):
     def __init__(self, model: SentenceModel) -> None:
         super().__init__()
         from_inputs, from_hidden, input_bias, hidden_bias = model.lstm.parameters()
-        from_words, from_gist = torch.split(from_inputs, WORD_WIDTH, 1)
+        from_words, from_context = torch.split(from_inputs, WORD_WIDTH, 1)
         self.model = model
         self.word_gates = nn.Buffer(model.words.weight @ from_words.T + input_bias + hidden_bias)
-        self.from_gist = nn.Buffer(from_gist.contiguous())
+        self.from_context = nn.Buffer(from_context.contiguous())
         self.from_hidden = nn.Buffer(from_hidden.clone())
         self.eval()
 
@@ -73,11 +76,11 @@ class BeamStep(nn.Module):
         model, linear = self.model, nn.functional.linear
         gates = (
             nn.functional.embedding(previous_words, self.word_gates)
-            + linear(model.gist(contexts), self.from_gist)[:, None]
+            + linear(model.context_projection(contexts), self.from_context)[:, None]
             + linear(hidden, self.from_hidden)
         )
-        admit, keep, candidate, emit = torch.split(gates, LSTM_UNITS, -1)
-        cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
-        hidden = emit.sigmoid() * cell.tanh()
+        input_gate, forget_gate, candidate, output_gate = torch.split(gates, LSTM_UNITS, -1)
+        cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
+        hidden = output_gate.sigmoid() * cell.tanh()
         best = model.logits(hidden).log_softmax(-1).topk(min(WORDS_PER_BEAM, len(model.word_bias)))
         return best.values, best.indices, hidden, cell

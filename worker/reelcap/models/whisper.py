@@ -12,7 +12,7 @@ from ctranslate2.converters import SileroVADConverter, TransformersConverter
 from huggingface_hub import snapshot_download
 from transformers import AutoTokenizer, WhisperFeatureExtractor
 
-from reelcap.processes import exit_with_parent
+from reelcap.util.processes import exit_with_parent
 
 
 def _download(name: str) -> str:

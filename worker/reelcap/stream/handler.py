@@ -4,14 +4,14 @@ import logging
 import threading
 from contextlib import AbstractContextManager
 
-from reelcap.display import printable
 from reelcap.errors import BadClip
-from reelcap.jobs import Job
-from reelcap.logs import about
 from reelcap.messages import MAX_CLIP_ID_CHARACTERS, ClipEvent, ClipFailure, Result
-from reelcap.pipeline import Pipeline
+from reelcap.pipeline.pipeline import Pipeline
 from reelcap.settings import WorkerSettings
 from reelcap.stream.records import Message, Record, Replies, failure_of
+from reelcap.util.display import printable
+from reelcap.util.jobs import Job
+from reelcap.util.logs import about
 
 log = logging.getLogger(__name__)
 

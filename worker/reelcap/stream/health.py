@@ -32,10 +32,10 @@ class Health:
         self.backlogs: Mapping[int, Backlog] = {}
 
     def update(
-        self, phase: Phase, setbacks: Sequence[ServiceDown], backlogs: Mapping[int, Backlog] = {}
+        self, phase: Phase, retries: Sequence[ServiceDown], backlogs: Mapping[int, Backlog] = {}
     ) -> None:
         """Call on every turn of the loop, whatever it is waiting for."""
-        pauses = {setback.culprit: str(setback) for setback in setbacks}
+        pauses = {error.culprit: str(error) for error in retries}
         self.pause_counts.update(pauses.keys() - self.pauses.keys())
         self._phase, self.pauses, self.backlogs = phase, pauses, backlogs
         self._updated_at = self._clock()

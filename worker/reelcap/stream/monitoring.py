@@ -16,8 +16,8 @@ from prometheus_client.exposition import ThreadingWSGIServer
 from prometheus_client.registry import Collector
 
 from reelcap.errors import Culprit, ServiceDown, UsageError
+from reelcap.metrics import REGISTRY
 from reelcap.settings import WorkerSettings
-from reelcap.stages import REGISTRY
 from reelcap.stream import topics
 from reelcap.stream.health import Health
 

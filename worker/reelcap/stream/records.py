@@ -9,7 +9,7 @@ from typing import Any, Self
 from reelcap.errors import BadClip, ErrorCode
 from reelcap.messages import CaptionEvent, ClipFailure, RecordPosition, Result, read_json
 from reelcap.settings import KafkaSettings
-from reelcap.uris import without_secrets
+from reelcap.sources.uris import without_secrets
 
 Headers = Sequence[tuple[str, bytes | None]]
 

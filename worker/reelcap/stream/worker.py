@@ -17,18 +17,18 @@ from kafka.structs import ConsumerGroupMetadata
 from prometheus_client import Counter
 
 from reelcap.errors import ServiceDown
-from reelcap.outages import Outage, backoff_seconds
-from reelcap.pipeline import Pipeline
+from reelcap.metrics import REGISTRY, timed
+from reelcap.pipeline.pipeline import Pipeline
 from reelcap.settings import WorkerSettings
-from reelcap.stages import REGISTRY, timed
 from reelcap.stream import topics
 from reelcap.stream.clients import kafka_errors
+from reelcap.stream.consumer import InputConsumer
 from reelcap.stream.handler import RecordHandler
 from reelcap.stream.health import Health, Phase
 from reelcap.stream.in_flight import InFlight, Limits
 from reelcap.stream.records import OUTCOMES
-from reelcap.stream.source import Source
 from reelcap.stream.transactions import Transactions
+from reelcap.util.outages import CircuitBreaker, Outage
 
 log = logging.getLogger(__name__)
 
@@ -43,16 +43,16 @@ class Worker:
     def __init__(self, settings: WorkerSettings, pipeline: Pipeline, health: Health) -> None:
         self._settings, self._health = settings, health
         self._handler = RecordHandler(pipeline, settings)
-        running = settings.max_running or pipeline.useful_jobs
+        running = settings.max_running or pipeline.max_running
         limits = Limits(running, settings.partition_window, settings.max_held_bytes)
         self._in_flight = InFlight(self._handler, limits)
         self._sink = Transactions(settings, f"{settings.group_id}-{uuid.uuid4()}")
-        self._source: Source | None = None
+        self._consumer: InputConsumer | None = None
         self._group: ConsumerGroupMetadata | None = None  # in which the lanes were last checked
         self._member_id = ""  # a new one means that we were evicted
         self._committed_at = self._heard_at = time.monotonic()
         self._has_just_committed = False  # which may have let more work start
-        self._failures = self._results = 0
+        self._results, self._breaker = 0, CircuitBreaker(longest_seconds=2)
         self._outage = Outage("Kafka is back")
         self._pause: list[ServiceDown] = []  # what keeps the loop itself from going on
         for outcome in OUTCOMES:
@@ -67,14 +67,14 @@ class Worker:
             deadline = time.monotonic() + self._settings.drain_seconds
             while self._in_flight.running() and time.monotonic() < deadline:
                 self._step_despite_outage(is_draining=True)
-            if self._source and self._sink.is_open:
+            if self._consumer and self._sink.is_open:
                 with suppress(ServiceDown), kafka_errors(self._settings):
-                    self._commit(self._source, is_last=True)
+                    self._commit(self._consumer, is_last=True)
         finally:
-            self._in_flight.keep_only(set())
+            self._in_flight.revoke_all_but(set())
             self._sink.close()
-            if self._source:
-                self._source.close()
+            if self._consumer:
+                self._consumer.close()
             log.info("stopped after committing %d results", self._results)
 
     def _step_despite_outage(self, is_draining: bool) -> None:
@@ -82,44 +82,44 @@ class Worker:
             with kafka_errors(self._settings):
                 self._step(is_draining)
         except ServiceDown as error:
-            self._in_flight.doubt_all()
+            self._in_flight.invalidate_offsets()
             self._in_flight.collect()
-            self._failures += 1
+            self._breaker.record_failure()
             # A single failure, or a commit that came too late, is usual in a rebalance.
-            if self._failures > 1 and not isinstance(error.__cause__, CommitFailedError):
+            if self._breaker.failures > 1 and not isinstance(error.__cause__, CommitFailedError):
                 self._outage.report(f"paused: {error}")
                 self._pause = [error]
-            time.sleep(backoff_seconds(self._failures, longest_seconds=2))
+            time.sleep(self._breaker.open_seconds)
         phase: Phase = "draining" if is_draining else "working" if self._group else "joining"
-        setbacks = self._pause + self._in_flight.setbacks()
-        self._health.update(phase, setbacks, self._in_flight.backlogs())
+        retries = self._pause + self._in_flight.retries()
+        self._health.update(phase, retries, self._in_flight.backlogs())
 
     def _step(self, is_draining: bool) -> None:
-        source = self._connect()
-        self._receive(source, is_draining)
+        consumer = self._connect()
+        self._receive(consumer, is_draining)
         self._in_flight.collect()
         if self._group and not is_draining:
             self._in_flight.start_jobs(self._group.member_id)
-        self._commit(source, is_last=False)
+        self._commit(consumer, is_last=False)
         if time.monotonic() > self._heard_at + _PING_EVERY_SECONDS:
-            source.ping()
+            consumer.ping()
             self._heard_from_kafka()
 
-    def _connect(self) -> Source:
-        if self._source is None:
+    def _connect(self) -> InputConsumer:
+        if self._consumer is None:
             topics.ensure_topics(self._settings)
         if not self._sink.is_open:
-            if self._source:
-                self._poll(self._source, set(), 0)  # stay in the group meanwhile
+            if self._consumer:
+                self._poll(self._consumer, set(), 0)  # stay in the group meanwhile
             limit = topics.largest_message_bytes(self._settings, self._settings.max_message_bytes)
             if limit < self._handler.max_message_bytes:
-                self._in_flight.keep_only(set())  # their replies may no longer fit
+                self._in_flight.revoke_all_but(set())  # their replies may no longer fit
             self._handler.max_message_bytes = limit
             self._sink.open()
-        self._source = self._source or Source(self._settings)
-        return self._source
+        self._consumer = self._consumer or InputConsumer(self._settings)
+        return self._consumer
 
-    def _receive(self, source: Source, is_draining: bool) -> None:
+    def _receive(self, consumer: InputConsumer, is_draining: bool) -> None:
         wait_seconds = 0 if self._has_just_committed else _IDLE_WAIT_SECONDS
         if self._group and self._in_flight.running() and not self._has_just_committed:
             wait_seconds = 0
@@ -127,37 +127,39 @@ class Worker:
         self._handler.job_ended.clear()
         self._has_just_committed = False
         while self._poll(
-            source, set() if is_draining else self._in_flight.with_room(), wait_seconds
+            consumer, set() if is_draining else self._in_flight.partitions_with_room(), wait_seconds
         ):
             wait_seconds = 0
         if self._group:
-            for partition in source.assigned() - self._in_flight.trusted():
-                if (checkpoint := source.checkpoint(partition)) is None:
+            for partition in consumer.assigned() - self._in_flight.verified():
+                if (checkpoint := consumer.checkpoint(partition)) is None:
                     break
-                source.seek(partition, self._in_flight.resume(partition, checkpoint))
+                consumer.seek(partition, self._in_flight.resume(partition, checkpoint))
 
-    def _poll(self, source: Source, partitions: set[int], wait_seconds: float) -> bool:
+    def _poll(self, consumer: InputConsumer, partitions: set[int], wait_seconds: float) -> bool:
         try:
-            records = source.poll(partitions, self._in_flight.poll_records, wait_seconds)
+            records = consumer.poll(partitions, self._in_flight.poll_records, wait_seconds)
         except KafkaError:
-            self._source = self._group = None  # after some errors the client never polls again
-            source.close()
+            self._consumer = self._group = None  # after some errors the client never polls again
+            consumer.close()
             raise
-        if (group := source.membership()) != self._group:
-            self._follow(group, source.assigned())
+        if (group := consumer.membership()) != self._group:
+            self._follow(group, consumer.assigned())
         self._in_flight.add(records)
         return bool(records)
 
     def _follow(self, group: ConsumerGroupMetadata | None, assigned: set[int]) -> None:
         self._group = group
-        self._in_flight.doubt_all()
+        self._in_flight.invalidate_offsets()
         if group:
             log.info("generation %d: %d partitions", group.generation_id, len(assigned))
-            self._in_flight.keep_only(assigned if group.member_id == self._member_id else set())
+            self._in_flight.revoke_all_but(
+                assigned if group.member_id == self._member_id else set()
+            )
             self._member_id = group.member_id
 
-    def _commit(self, source: Source, is_last: bool) -> None:
-        if self._group is None or source.membership() != self._group:
+    def _commit(self, consumer: InputConsumer, is_last: bool) -> None:
+        if self._group is None or consumer.membership() != self._group:
             return
         members = cache(partial(topics.members, self._settings))
         commit = self._in_flight.next_commit(
@@ -167,7 +169,9 @@ class Worker:
         is_early = time.monotonic() < self._committed_at + _COMMIT_EVERY_SECONDS
         if commit.checkpoints and not (can_wait and is_early):
             with timed("commit"):
-                self._sink.commit(commit.messages, source.offsets(commit.checkpoints), self._group)
+                self._sink.commit(
+                    commit.messages, consumer.offsets(commit.checkpoints), self._group
+                )
             self._in_flight.confirm(commit)
             for outcome in filter(None, (message.outcome for message in commit.messages)):
                 _CLIPS.labels(outcome).inc()
@@ -176,5 +180,6 @@ class Worker:
             self._heard_from_kafka()
 
     def _heard_from_kafka(self) -> None:
-        self._heard_at, self._failures, self._pause = time.monotonic(), 0, []
+        self._heard_at, self._pause = time.monotonic(), []
+        self._breaker.record_success()
         self._outage.end()

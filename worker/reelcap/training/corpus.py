@@ -8,10 +8,11 @@ from itertools import starmap
 
 import numpy as np
 
-from reelcap.arrays import Features, SparseRows
-from reelcap.lexicon import Lexicon
-from reelcap.training.features import FrameFeatures
-from reelcap.words import MAX_SENTENCE_WORDS, pad_sentences, split_words
+from reelcap.bundles.lexicon import Lexicon
+from reelcap.bundles.vocabulary import MAX_SENTENCE_WORDS, pad_sentences, split_words
+from reelcap.captioning.features import Features
+from reelcap.pipeline.features import FrameFeatures
+from reelcap.util.arrays import SparseRows
 
 log = logging.getLogger(__name__)
 

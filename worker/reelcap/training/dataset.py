@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from reelcap.bundles.vocabulary import split_words
 from reelcap.errors import UsageError
-from reelcap.text_files import read_table
-from reelcap.video.folders import video_files
-from reelcap.words import split_words
+from reelcap.sources.folders import video_files
+from reelcap.util.text_files import read_table
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +43,8 @@ class Dataset:
         count = min(_MOST_HELD_BACK, len(self.clips) // 10)
         if count < _LEAST_HELD_BACK:
             return self, None
-        by_chance = sorted(self.clips, key=lambda name: hashlib.sha256(name.encode()).digest())
-        held_back = set(by_chance[:count])
+        shuffled = sorted(self.clips, key=lambda name: hashlib.sha256(name.encode()).digest())
+        held_back = set(shuffled[:count])
         return self.only(self.captions.keys() - held_back), self.only(held_back)
 
     def in_common(self, other: "Dataset") -> set[str]:

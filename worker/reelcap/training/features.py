@@ -2,113 +2,104 @@
 
 import hashlib
 import logging
-import threading
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
-from functools import cache, partial
+from dataclasses import astuple
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from reelcap.arrays import unit, weighted_feature_sum
-from reelcap.encoders import TEXT_TOWER, Encoder
+from reelcap.bundles.encoders import Encoder
+from reelcap.bundles.vocabulary import split_words
 from reelcap.errors import BadClip, TryAgain, UsageError
-from reelcap.inference.local import load_pretrained, load_text_encoder
-from reelcap.progress import progress_bar
+from reelcap.inference.local import LocalEncoders
+from reelcap.pipeline.features import FeatureExtractor, FrameFeatures
+from reelcap.pipeline.scheduler import run_in_order
 from reelcap.settings import TrainSettings
-from reelcap.video.chunks import FrameChunk, Sampling
-from reelcap.video.decoders import DecoderPool
-from reelcap.video.sources import Sources
-from reelcap.whole_files import write_whole
-from reelcap.words import split_words
+from reelcap.sources.opener import SourceOpener
+from reelcap.util.arrays import unit
+from reelcap.util.atomic_files import write_atomically
+from reelcap.util.jobs import Job
+from reelcap.util.progress import progress_bar
+from reelcap.video.decoder_pool import DecoderPool
+from reelcap.video.protocol import Sampling
 
 log = logging.getLogger(__name__)
 
 _VIDEOS_PER_TEXT_BATCH = 64
 
 
-@dataclass(frozen=True)
-class FrameFeatures:
-    features: np.ndarray  # (frames, feature)
-    weights: np.ndarray  # (frames,)
-
-
 def clip_features(
-    clips: Mapping[str, Path], encoder: Encoder, settings: TrainSettings
-) -> dict[str, FrameFeatures]:
-    """By the decoders and network that serve. A bad clip is reported and left out."""
-    network = load_pretrained(encoder, settings.device, settings)
-    sources, stop = Sources(), threading.Event()
+    clips: Mapping[str, Path], encoders: Sequence[Encoder], settings: TrainSettings
+) -> dict[str, list[FrameFeatures]]:
+    """Gives each clip's features by each encoder. A bad clip is reported and left out."""
+    networks, sampling = LocalEncoders(settings.device, settings), Sampling(encoders[0].side)
+    keys = {e: (e.version, networks.network(e).get().precision, repr(sampling)) for e in encoders}
 
-    def extract(path: Path) -> FrameFeatures | None:
-        features, weights = [], []
-
-        def encode(chunk: FrameChunk) -> None:
-            chunk = chunk.shown_to(encoder)
-            features.append(network(chunk.frames_rgb))
-            weights.append(chunk.weights)
-
+    def extract(path: Path, job: Job[Any]) -> list[FrameFeatures] | None:
+        chunks: dict[Encoder, list[FrameFeatures]] = defaultdict(list)
         try:
-            with sources.open(str(path.absolute()), stop) as media:
-                entry = _entry(settings, encoder.version, network.precision, media.digest)
-                if not entry.exists():
-                    decoders.decode(media.file, Sampling(), stop, encode)
+            with SourceOpener().open(str(path.absolute()), job.cancelled) as media:
+                entries = {e: _entry(settings, *keys[e], media.digest) for e in encoders}
+                if missing := [encoder for encoder in encoders if not entries[encoder].exists()]:
+                    extractor.extract(
+                        media, sampling, missing, job, lambda e, _, frames: chunks[e].append(frames)
+                    )
         except (BadClip, TryAgain) as error:
             log.error("left out %s: %s", path, error)
             return None
-        if features:  # only now is it known that the file did not change meanwhile
-            _save(entry, features=np.concatenate(features), weights=np.concatenate(weights))
-        return FrameFeatures(**_load(entry))
+        for encoder, parts in chunks.items():  # Only now is the file known not to have changed.
+            features, weights = map(np.concatenate, zip(*map(astuple, parts), strict=True))
+            _save(entries[encoder], features=features, weights=weights)
+        found = [FrameFeatures(**_load(entry)) for entry in entries.values()]
+        if not found[0].weights.any():
+            log.error("left out %s: there is nothing to see in it", path)
+            return None
+        return found
 
-    with (
-        closing(DecoderPool(settings)) as decoders,
-        ThreadPoolExecutor(2 * decoders.size) as threads,
-    ):
-        try:
-            results = progress_bar(
-                "Watching clips", len(clips), threads.map(extract, clips.values())
-            )
-            return {name: found for name, found in zip(clips, results, strict=True) if found}
-        finally:
-            stop.set()
-            threads.shutdown(cancel_futures=True)
+    with closing(DecoderPool(settings)) as decoders:
+        extractor = FeatureExtractor(decoders, networks.encode_frames)
+        jobs = (Job(partial(extract, path)) for path in clips.values())
+        results = progress_bar("Watching clips", len(clips), run_in_order(jobs, 2 * decoders.size))
+        return {name: found for name, found in zip(clips, results, strict=True) if found}
 
 
 def pool(clips: Iterable[FrameFeatures]) -> np.ndarray:
     """-> (clips, feature), unit length."""
-    return unit(np.stack([weighted_feature_sum(clip.features, clip.weights) for clip in clips]))
+    return unit(np.stack([clip.weighted_sum() for clip in clips]))
 
 
 class TextVectors:
     """Loads the text tower only for what is not on disk."""
 
-    def __init__(self, settings: TrainSettings) -> None:
-        self._settings = settings
-        self._encoder = cache(partial(load_text_encoder, TEXT_TOWER, settings.device, settings))
+    def __init__(self, tower: Encoder, settings: TrainSettings) -> None:
+        self._version, self._settings = tower.version, settings
+        self._encode = partial(LocalEncoders(settings.device, settings).encode_texts, encoder=tower)
 
     def encode(self, texts: Sequence[str]) -> np.ndarray:
         """-> (texts, feature)."""
-        entry = _entry(self._settings, TEXT_TOWER.version, *texts)
+        entry = _entry(self._settings, self._version, *texts)
         if not entry.exists():
-            _save(entry, vectors=self._encoder()(texts))
+            _save(entry, vectors=self._encode(texts))
         return _load(entry)["vectors"]
 
     def of_videos(self, captions: Mapping[str, list[str]]) -> np.ndarray:
         """-> (videos, feature): the mean vector of each video's captions."""
         videos = [[" ".join(split_words(text)) for text in texts] for texts in captions.values()]
-        entries = [_entry(self._settings, TEXT_TOWER.version, "mean", *said) for said in videos]
+        entries = [_entry(self._settings, self._version, "mean", *said) for said in videos]
         missing = {
             entry: said for entry, said in zip(entries, videos, strict=True) if not entry.exists()
         }
         waiting = iter(progress_bar("Reading captions", len(missing), missing.items()))
         while batch := dict(islice(waiting, _VIDEOS_PER_TEXT_BATCH)):
             distinct = sorted({sentence for said in batch.values() for sentence in said})
-            vectors = dict(zip(distinct, self._encoder()(distinct), strict=True))
+            vectors = dict(zip(distinct, self._encode(distinct), strict=True))
             for entry, said in batch.items():
                 _save(entry, vector=np.mean([vectors[sentence] for sentence in said], 0))
         return np.stack([_load(entry)["vector"] for entry in entries])
@@ -127,4 +118,4 @@ def _load(entry: Path) -> dict[str, np.ndarray]:
 
 
 def _save(entry: Path, **arrays: np.ndarray) -> None:
-    write_whole({entry: safetensors.numpy.save(arrays)})
+    write_atomically({entry: safetensors.numpy.save(arrays)})

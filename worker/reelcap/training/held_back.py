@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from reelcap.arrays import Features
-from reelcap.bundle import Bundle, Confidence
+from reelcap.bundles.captioner_bundle import Bundle, Confidence
+from reelcap.bundles.method import Scorer
+from reelcap.bundles.vocabulary import split_words
+from reelcap.captioning.features import Features
+from reelcap.captioning.generator import MAX_BATCH_SEGMENTS, SentenceGenerator
+from reelcap.captioning.rerankers import Scores, weighted_sum
 from reelcap.inference.torch_runtime import load_lstm
-from reelcap.method import Scorer
-from reelcap.rerank import Scores, weighted_sum
-from reelcap.settings import WritingSettings
+from reelcap.settings import GenerationSettings
+from reelcap.training.caption_metrics import CiderD
 from reelcap.training.corpus import sentence_ids
-from reelcap.training.metrics import CiderD
-from reelcap.words import split_words
-from reelcap.writer import MAX_BATCH_SEGMENTS, Writer
 
 LEAST_CLIPS_TO_FIT = 100
 
@@ -30,7 +30,7 @@ _USUAL_WEIGHTS: dict[Scorer, float] = {
 }
 # Added to the fit. Readers want captions truer and more specific than CIDEr-D does, and on
 # validation clips these cost it next to nothing.
-_TASTE: dict[Scorer, float] = {
+_TRUTH_WEIGHTS: dict[Scorer, float] = {
     "unseen-person": -14,
     "support": 2,
     "tagmatch": 22,
@@ -44,9 +44,11 @@ _CONFIDENCE_INPUTS: dict[Scorer, float] = {"support": 1.5, "consensus": 4}
 USUAL_CONFIDENCE = Confidence(weights=_CONFIDENCE_INPUTS | _CONFIDENCE_IN_UNSEEN, offset=0.5)
 
 
-def with_taste(fitted: Mapping[Scorer, float] = _USUAL_WEIGHTS) -> dict[Scorer, float]:
-    names = {**fitted, **_TASTE}
-    return {name: round(float(fitted.get(name, 0) + _TASTE.get(name, 0)), 3) for name in names}
+def with_truth_weights(fitted: Mapping[Scorer, float] = _USUAL_WEIGHTS) -> dict[Scorer, float]:
+    names = {**fitted, **_TRUTH_WEIGHTS}
+    return {
+        name: round(float(fitted.get(name, 0) + _TRUTH_WEIGHTS.get(name, 0)), 3) for name in names
+    }
 
 
 @dataclass(frozen=True)
@@ -63,21 +65,23 @@ class HeldBack:
         self, bundle: Bundle, pooled: Features, captions: list[list[str]], device: str
     ) -> None:
         search = load_lstm(bundle, device)
-        writer = Writer(bundle, search, WritingSettings.model_construct())  # the defaults
-        wanted = {*with_taste(), *USUAL_CONFIDENCE.weights, *bundle.manifest.rerankers}
+        generator = SentenceGenerator(
+            bundle, search, GenerationSettings.model_construct()
+        )  # the defaults
+        wanted = {*with_truth_weights(), *USUAL_CONFIDENCE.weights, *bundle.manifest.rerankers}
         references = [list(map(split_words, texts)) for texts in captions]
         cider_d, lexicon = CiderD(references), bundle.lexicon
         written = (
             sentences
             for first in range(0, len(pooled), MAX_BATCH_SEGMENTS)
-            for sentences in writer.sentences(pooled[first : first + MAX_BATCH_SEGMENTS])
+            for sentences in generator.sentences(pooled[first : first + MAX_BATCH_SEGMENTS])
         )
         self._trials = []
         for sentences, texts, truth in zip(written, captions, references, strict=True):
             said = [lexicon.sentence(words).split() for words in sentences.words]
             is_unsaid = lexicon.seen_shares(sentence_ids(texts, lexicon)) == 0
             trial = _Trial(
-                writer.scorers.scores(sentences, wanted),
+                generator.scorers.scores(sentences, wanted),
                 100 * np.array(cider_d.of_each(said, truth)),
                 lexicon.tag_counts(sentences.words) @ is_unsaid == 0,
             )
@@ -98,7 +102,7 @@ class HeldBack:
         pull = np.diag((inputs**2).sum(0) * _PULL_IN_CLIPS / len(columns) + 1e-9)
         usual = np.array(list(_USUAL_WEIGHTS.values()))
         fitted = np.linalg.solve(inputs.T @ inputs + pull, inputs.T @ gains + pull @ usual)
-        return with_taste(dict(zip(_USUAL_WEIGHTS, fitted, strict=True)))
+        return with_truth_weights(dict(zip(_USUAL_WEIGHTS, fitted, strict=True)))
 
     def fit_confidence(self, weights: Mapping[Scorer, float]) -> Confidence:
         """On each clip's five best sentences, any of which outside tags may choose."""

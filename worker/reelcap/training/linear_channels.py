@@ -7,11 +7,11 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
-from reelcap.bundle import Arrays
+from reelcap.bundles.lexicon import Lexicon
+from reelcap.bundles.vocabulary import split_words
 from reelcap.errors import UsageError
-from reelcap.lexicon import Lexicon
 from reelcap.training.corpus import Corpus
-from reelcap.words import split_words
+from reelcap.util.arrays import Arrays
 
 log = logging.getLogger(__name__)
 

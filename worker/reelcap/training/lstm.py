@@ -5,22 +5,22 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from reelcap.bundle import Arrays
+from reelcap.bundles.vocabulary import END, PAD
+from reelcap.captioning.tagger import Tagger
 from reelcap.models.lstm import SentenceModel
-from reelcap.tagging.tagger import Tagger
-from reelcap.training.examples import CaptionBatches, Variations
+from reelcap.training.batches import CaptionBatches, FeatureAugmenter
 from reelcap.training.optimise import Schedule, optimise, start_from, to_arrays
-from reelcap.words import END, PAD
+from reelcap.util.arrays import Arrays
 
 _DROPOUT = 0.25
 
 
 class LstmTrainer:
     def __init__(
-        self, batches: CaptionBatches, variations: Variations, tagger: Tagger, first_row: int
+        self, batches: CaptionBatches, augmenter: FeatureAugmenter, tagger: Tagger, first_row: int
     ) -> None:
         """`first_row` is where the corpus starts in the bundle's tables."""
-        self._batches, self._variations = batches, variations
+        self._batches, self._augmenter = batches, augmenter
         self._tagger, self._first_row = tagger, first_row
 
     def fit(
@@ -42,7 +42,7 @@ class LstmTrainer:
 
     def _batch(self, step: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         videos, sentences = self._batches[step]
-        centred = self._variations.of(videos, random)
+        centred = self._augmenter.of(videos, random)
         return self._tagger.tag(centred, leave_out=self._first_row + videos).contexts, sentences
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 import numpy as np
 
 from reelcap.errors import DeploymentFault
-from reelcap.training.metrics import Pair
+from reelcap.training.caption_metrics import Pair
 
 HOW_TO_GET = "METEOR needs Java and the meteor extra: pip install '.[meteor]'"
 

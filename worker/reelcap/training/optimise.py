@@ -3,7 +3,8 @@
 import io
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from pickle import UnpicklingError
@@ -13,10 +14,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from reelcap.bundle import Arrays
 from reelcap.errors import UsageError
-from reelcap.progress import progress_bar
-from reelcap.whole_files import write_whole
+from reelcap.util.arrays import Arrays
+from reelcap.util.atomic_files import write_atomically
+from reelcap.util.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +36,19 @@ class Schedule:
     checkpoint: Path | None = None  # kept up to date, and resumed from if it is there
 
 
+@contextmanager
+def _flushing_denormals() -> Iterator[None]:
+    """The softmax's tiny gradients are slow on a CPU. The caller's own arithmetic is restored."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+@_flushing_denormals()
 def optimise(model: nn.Module, loss_at: Loss, schedule: Schedule) -> None:
     """Each step is seeded on its own, so a resumed run gives what an unbroken one would."""
-    torch.set_flush_denormal(True)  # the softmax's tiny gradients are slow on a CPU otherwise
     model.train().requires_grad_(True)
     optimiser = torch.optim.AdamW(model.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
     rates = torch.optim.lr_scheduler.OneCycleLR(
@@ -65,7 +76,7 @@ def optimise(model: nn.Module, loss_at: Loss, schedule: Schedule) -> None:
         is_due = time.monotonic() > saved_at + _CHECKPOINT_SECONDS or step == steps[-1]
         if schedule.checkpoint and is_due:
             torch.save([part.state_dict() for part in parts], saved := io.BytesIO())
-            write_whole({schedule.checkpoint: saved.getvalue()})
+            write_atomically({schedule.checkpoint: saved.getvalue()})
             saved_at = time.monotonic()
     model.eval().requires_grad_(False)
 

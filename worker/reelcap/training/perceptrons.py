@@ -5,13 +5,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from reelcap.bundle import Arrays
-from reelcap.lexicon import Lexicon
-from reelcap.tagging.neighbours import Neighbours
-from reelcap.tagging.word2visualvec import as_shares
+from reelcap.bundles.lexicon import Lexicon
+from reelcap.captioning.neighbours import Neighbours
+from reelcap.captioning.word2visualvec import as_shares
+from reelcap.training.batches import CaptionBatches, FeatureAugmenter
 from reelcap.training.corpus import Corpus
-from reelcap.training.examples import CaptionBatches, Variations
 from reelcap.training.optimise import Schedule, optimise, start_from, to_arrays
+from reelcap.util.arrays import Arrays
 
 _TAGGER_UNITS, _TAGGER_BATCH, _TAGGER_EPOCHS = 768, 256, 36
 _WORD_VECTOR_WIDTH, _WORD2VISUALVEC_UNITS, _WORD2VISUALVEC_EPOCHS = 500, 100, 3
@@ -23,7 +23,7 @@ _INPUT_SCALE = 20
 
 def fit_learnt_tagger(
     corpus: Corpus,
-    variations: Variations,
+    augmenter: FeatureAugmenter,
     neighbours: Neighbours,
     usual_shares: np.ndarray,
     base: Arrays,
@@ -41,7 +41,7 @@ def fit_learnt_tagger(
 
     def loss_at(_: int, random: np.random.Generator) -> Tensor:
         videos = random.integers(len(corpus.names), size=min(_TAGGER_BATCH, 2 * len(corpus.names)))
-        queries = torch.tensor(neighbours.queries(variations.of(videos, random).first))
+        queries = torch.tensor(neighbours.queries(augmenter.of(videos, random).first))
         hidden = layers[0](functional.dropout(_INPUT_SCALE * queries, 0.1)).relu()
         logits = layers[1](functional.dropout(hidden, 0.3))
         shares = torch.tensor(corpus.dense_shares(videos))

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from reelcap.arrays import SparseRows
-from reelcap.bundle import Arrays, nest, subset
-from reelcap.consensus import PhraseTable
-from reelcap.words import MAX_PHRASE_WORDS, UNKNOWN, phrase_keys
+from reelcap.bundles.vocabulary import MAX_PHRASE_WORDS, UNKNOWN, phrase_keys
+from reelcap.captioning.consensus import PhraseTable
+from reelcap.util.arrays import Arrays, SparseRows, nest, subset
 
 
 def phrase_statistics(videos: Sequence[np.ndarray], base: Arrays) -> Arrays:
@@ -15,14 +14,14 @@ def phrase_statistics(videos: Sequence[np.ndarray], base: Arrays) -> Arrays:
     keys, video_counts = _common_phrases(videos)
     rows: list[tuple[np.ndarray, np.ndarray]] = []
     total = len(videos) + (len(base["videos.starts"]) - 1 if base else 0)
-    rarity = np.log((total + 1) / video_counts)
+    idf = np.log((total + 1) / video_counts)
     if base:
         # Known phrases keep their rarity, on which the base's own rows were built.
         keys, firsts = np.unique(np.concatenate([base["keys"], keys]), return_index=True)
-        rarity = np.concatenate([base["rarity"][:-1], rarity])[firsts]
+        idf = np.concatenate([base["rarity"][:-1], idf])[firsts]
         moved = np.searchsorted(keys, base["keys"])
         rows = [(moved[at], values) for at, values in SparseRows(**subset(base, "videos")).rows()]
-    arrays = {"keys": keys, "rarity": np.append(rarity, np.log(total + 1)).astype(np.float16)}
+    arrays = {"keys": keys, "rarity": np.append(idf, np.log(total + 1)).astype(np.float16)}
 
     table = PhraseTable(arrays)
     for sentences in videos:

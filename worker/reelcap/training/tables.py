@@ -5,19 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reelcap.arrays import SparseRows, unit
-from reelcap.bundle import Arrays, nest, subset
-from reelcap.lexicon import Lexicon
-from reelcap.method import Channel, Method
-from reelcap.tagging.labels import label_vectors
-from reelcap.tagging.neighbours import Neighbours
-from reelcap.training import keys, linear_channels, perceptrons
+from reelcap.bundles.lexicon import Lexicon
+from reelcap.bundles.method import Channel, Method
+from reelcap.bundles.vocabulary import PAD
+from reelcap.captioning.labels import label_vectors
+from reelcap.captioning.neighbours import Neighbours
+from reelcap.training import linear_channels, neighbour_keys, perceptrons
+from reelcap.training.batches import FeatureAugmenter
 from reelcap.training.corpus import Corpus
-from reelcap.training.examples import Variations
 from reelcap.training.features import TextVectors
 from reelcap.training.phrases import phrase_statistics
 from reelcap.training.wordlist import WordList
-from reelcap.words import PAD
+from reelcap.util.arrays import Arrays, SparseRows, nest, subset, unit
 
 _LABELS_IN_MEAN = 200
 
@@ -33,7 +32,9 @@ class TableMaker:
     base: Arrays  # of the bundle that is being fine-tuned; else empty
     seed: int
 
-    def make(self, captions: Mapping[str, list[str]], means: Arrays) -> tuple[Arrays, Variations]:
+    def make(
+        self, captions: Mapping[str, list[str]], means: Arrays
+    ) -> tuple[Arrays, FeatureAugmenter]:
         """`means` are those by which the corpus's features were centred."""
         corpus = self.corpus
         shares = self._all_shares()
@@ -43,18 +44,18 @@ class TableMaker:
         parts["videos"] = {"digests": np.append(known, corpus.digests)}
         parts["consensus"] = phrase_statistics(corpus.sentences, subset(self.base, "consensus"))
 
-        imagined = None
+        text_predicted = None
         if self.method.as_published:
-            parts["neighbours"] = keys.feature_keys(corpus.centred.first)
+            parts["neighbours"] = neighbour_keys.feature_keys(corpus.centred.first)
         else:
-            parts["text"], imagined = self._imagine(self.texts.of_videos(captions))
-            parts["neighbours"] = self._caption_keys(imagined)
-        variations = Variations(corpus, means["first"], imagined)
+            parts["text"], text_predicted = self._predict_from_text(self.texts.of_videos(captions))
+            parts["neighbours"] = self._caption_keys(text_predicted)
+        augmenter = FeatureAugmenter(corpus, means["first"], text_predicted)
 
         for channel in self.method.channels:
             if channel != "neighbours":
-                parts[channel] = self._channel(channel, parts, variations)
-        return nest(parts | self._word2visualvecs()), variations
+                parts[channel] = self._channel(channel, parts, augmenter)
+        return nest(parts | self._word2visualvecs()), augmenter
 
     def _all_shares(self) -> SparseRows:
         old = SparseRows(**subset(self.base, "shares")).rows() if self.base else []
@@ -79,33 +80,35 @@ class TableMaker:
             label_vectors(tags, self.texts.encode, {"label": np.zeros(1, "f4")}).mean(0)
         )
 
-    def _imagine(self, texts: np.ndarray) -> tuple[Arrays, np.ndarray]:
+    def _predict_from_text(self, texts: np.ndarray) -> tuple[Arrays, np.ndarray]:
         """The map from text, and every video's feature as its captions suggest it."""
         if not (arrays := subset(self.base, "text")):
             seen = unit(texts - texts.mean(0))[: len(self.corpus.frames)]
-            to_feature = keys.fit_text_to_feature(seen, self.corpus.centred.first)
+            to_feature = neighbour_keys.fit_text_to_feature(seen, self.corpus.centred.first)
             arrays = {"mean": texts.mean(0), "to_feature": to_feature.astype(np.float16)}
         return arrays, unit(texts - arrays["mean"]) @ arrays["to_feature"].astype(np.float32)
 
-    def _caption_keys(self, imagined: np.ndarray) -> Arrays:
+    def _caption_keys(self, text_predicted: np.ndarray) -> Arrays:
         if self.base:
             base = subset(self.base, "neighbours")
             is_replaced = np.isin(self.base["videos.digests"], self.corpus.digests)
-            return keys.added_keys(base, is_replaced, imagined, self.corpus.centred.first)
-        return keys.caption_keys(imagined, self.corpus.centred.first)
+            return neighbour_keys.added_keys(
+                base, is_replaced, text_predicted, self.corpus.centred.first
+            )
+        return neighbour_keys.caption_keys(text_predicted, self.corpus.centred.first)
 
     def _channel(
-        self, channel: Channel, parts: Mapping[str, Arrays], variations: Variations
+        self, channel: Channel, parts: Mapping[str, Arrays], augmenter: FeatureAugmenter
     ) -> Arrays:
         corpus, means = self.corpus, parts["means"]
         if channel == "learnt":
             neighbours, base = Neighbours(parts["neighbours"]), subset(self.base, channel)
             return perceptrons.fit_learnt_tagger(
-                corpus, variations, neighbours, means["shares"], base, self.seed
+                corpus, augmenter, neighbours, means["shares"], base, self.seed
             )
         if channel == "second-neighbours":
             assert corpus.centred.second is not None
-            return keys.feature_keys(corpus.centred.second)
+            return neighbour_keys.feature_keys(corpus.centred.second)
         if channel == "categories":
             return linear_channels.svm_channel(corpus, self.lexicon, self.categories)
         if channel == "objects":

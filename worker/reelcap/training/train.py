@@ -3,30 +3,32 @@
 import hashlib
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from itertools import starmap
 from pathlib import Path
 
-from reelcap.arrays import Features
-from reelcap.bundle import Arrays, Bundle, Manifest, nest, save_bundle, subset
-from reelcap.encoders import CONVNET, SECOND_NETWORK
+from reelcap.bundles.captioner_bundle import Bundle, Manifest, save_bundle
+from reelcap.bundles.encoders import CLIP_RESNET, CLIP_VIT, ENCODERS, Encoder
+from reelcap.bundles.lexicon import Lexicon
+from reelcap.bundles.method import Method, Search
+from reelcap.bundles.vocabulary import split_words
+from reelcap.captioning.features import Features
+from reelcap.captioning.tagger import Tagger, centre
 from reelcap.errors import UsageError
 from reelcap.inference.torch_runtime import checked_device
-from reelcap.lexicon import Lexicon
-from reelcap.method import Method, Search
+from reelcap.pipeline.features import FrameFeatures
 from reelcap.settings import TrainSettings
-from reelcap.tagging.tagger import Tagger, centre
 from reelcap.training import held_back
+from reelcap.training.batches import CaptionBatches
 from reelcap.training.corpus import build_corpus, video_digest
 from reelcap.training.dataset import Dataset
-from reelcap.training.examples import CaptionBatches
-from reelcap.training.features import FrameFeatures, TextVectors, clip_features, pool
+from reelcap.training.features import TextVectors, clip_features, pool
 from reelcap.training.lstm import LstmTrainer
 from reelcap.training.optimise import Schedule
 from reelcap.training.tables import TableMaker
 from reelcap.training.wordlist import WordList
-from reelcap.words import split_words
+from reelcap.util.arrays import Arrays, nest, subset
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +46,7 @@ class Plan:
     seed: int = 1
     second_feature: bool = False  # learn the reranker in its space, even if no channel uses it
     categories: Mapping[str, str] = field(default_factory=dict)  # by clip id
+    encoders: tuple[Encoder, Encoder] = (CLIP_RESNET, CLIP_VIT)  # A base's own take their place.
 
     @property
     def needs_second_feature(self) -> bool:
@@ -52,7 +55,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class _Seen:
+class _ClipFeatures:
     """The clips of a data set that could be read."""
 
     names: list[str]
@@ -62,6 +65,9 @@ class _Seen:
 
 class Trainer:
     def __init__(self, plan: Plan, settings: TrainSettings) -> None:
+        if base := plan.base:
+            second = ENCODERS[base.manifest.second_feature_version]
+            plan = replace(plan, encoders=(base.convnet, second))
         self._plan, self._settings = plan, settings
         self._device = checked_device(settings.device)
         self.unread_clips = 0
@@ -71,10 +77,10 @@ class Trainer:
         if kept_out and (shared := dataset.in_common(kept_out)):
             log.warning("%d videos are among those held back, so are not trained on", len(shared))
             dataset = dataset.only(dataset.captions.keys() - shared)
-        seen = self._watch(dataset)
+        seen = self._extract(dataset)
         if seen is None or len(seen.names) < 2:
             raise UsageError("training needs at least two readable clips with captions")
-        unseen = self._watch(kept_out) if kept_out else None
+        unseen = self._extract(kept_out) if kept_out else None
 
         captions = {name: dataset.captions[name] for name in seen.names}
         if not (plan.method.as_published or plan.method.tags_need_second_feature):
@@ -89,19 +95,16 @@ class Trainer:
         checkpoint.unlink(missing_ok=True)
         return manifest
 
-    def _watch(self, dataset: Dataset) -> _Seen | None:
-        frames = clip_features(dataset.clips, CONVNET, self._settings)
-        second = None
-        if frames and self._plan.needs_second_feature:
-            readable = {name: dataset.clips[name] for name in frames}
-            found = clip_features(readable, SECOND_NETWORK, self._settings)
-            frames, second = {name: frames[name] for name in found}, pool(found.values())
-        self.unread_clips += len(dataset.clips) - len(frames)
-        if not frames:
+    def _extract(self, dataset: Dataset) -> _ClipFeatures | None:
+        encoders = self._plan.encoders[: 1 + self._plan.needs_second_feature]
+        found = clip_features(dataset.clips, encoders, self._settings)
+        self.unread_clips += len(dataset.clips) - len(found)
+        if not found:
             return None
-        return _Seen([*frames], [*frames.values()], Features(pool(frames.values()), second))
+        by_encoder = list(zip(*found.values(), strict=True))
+        return _ClipFeatures([*found], [*by_encoder[0]], Features(*map(pool, by_encoder)))
 
-    def _checkpoint(self, captions: Mapping[str, list[str]], seen: _Seen) -> Path:
+    def _checkpoint(self, captions: Mapping[str, list[str]], seen: _ClipFeatures) -> Path:
         """Named for all that the LSTM depends on, so that only the same job resumes from it."""
         plan = self._plan
         job = (captions, plan.method, plan.base and plan.base.version, plan.epochs, plan.seed)
@@ -110,7 +113,7 @@ class Trainer:
         return self._settings.cache_dir / "training" / f"{digest.hexdigest()}.checkpoint"
 
     def _learn(
-        self, captions: Mapping[str, list[str]], seen: _Seen, checkpoint: Path, out: Path
+        self, captions: Mapping[str, list[str]], seen: _ClipFeatures, checkpoint: Path, out: Path
     ) -> Bundle:
         plan = self._plan
         base = plan.base.arrays if plan.base else {}
@@ -122,11 +125,11 @@ class Trainer:
         means = _feature_means(seen.pooled, subset(base, "means"))
         corpus = build_corpus(captions, seen.frames, centre(seen.pooled, means), lexicon)
 
-        texts = TextVectors(self._settings)
+        texts = TextVectors(plan.encoders[0].require_text_tower(), self._settings)
         maker = TableMaker(
             plan.method, corpus, words, lexicon, plan.categories, texts, base, plan.seed
         )
-        tables, variations = maker.make(captions, means)
+        tables, augmenter = maker.make(captions, means)
 
         batches = CaptionBatches(corpus.sentences, plan.seed)
         usual_epochs = _FINE_TUNING_EPOCHS if base else _USUAL_EPOCHS
@@ -136,7 +139,7 @@ class Trainer:
             "Training the LSTM", epochs * batches.per_epoch, rate, plan.seed, checkpoint
         )
         first_row = len(tables["neighbours.keys"]) - len(captions)
-        trainer = LstmTrainer(batches, variations, Tagger(plan.method, tables), first_row)
+        trainer = LstmTrainer(batches, augmenter, Tagger(plan.method, tables), first_row)
         lstm = trainer.fit(len(words.words), subset(base, "lstm"), schedule, self._device)
 
         facts = {"videos": len(captions), "clips": len(seen.names), "epochs": epochs}
@@ -145,9 +148,11 @@ class Trainer:
     def _manifest(self, words: WordList, facts: Mapping[str, int]) -> Manifest:
         base, method = self._plan.base, self._plan.method
         manifest = Manifest(
+            feature_version=self._plan.encoders[0].version,
+            second_feature_version=self._plan.encoders[1].version,
             method=method,
             search=Search() if method.as_published else _WIDE_SEARCH,
-            rerankers={"tagmatch": 1} if method.as_published else held_back.with_taste(),
+            rerankers={"tagmatch": 1} if method.as_published else held_back.with_truth_weights(),
             confidence=held_back.USUAL_CONFIDENCE,
             training={**facts, "seed": self._plan.seed},
             words=words.words,

@@ -6,9 +6,9 @@ from itertools import chain, pairwise
 
 import lemminflect
 
-from reelcap.bundle import Manifest
-from reelcap.lexicon import SPEECH
-from reelcap.words import MARKERS, WORD_BITS
+from reelcap.bundles.captioner_bundle import Manifest
+from reelcap.bundles.lexicon import SPEECH
+from reelcap.bundles.vocabulary import MARKERS, WORD_BITS
 
 _MAX_NEW_WORDS = 20_000
 _TAGS, _TAGS_ADDED_BY_FINE_TUNING = 1024, 256

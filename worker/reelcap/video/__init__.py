@@ -1,1 +1,1 @@
-"""From a URI to the few small frames that the ConvNet needs to see."""
+"""From a file's bytes to timed frames, shots and sound, in decoder processes."""

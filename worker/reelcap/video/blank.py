@@ -6,20 +6,22 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from reelcap.arrays import unit
-from reelcap.encoders import CONVNET
+from reelcap.bundles.encoders import Encoder
+from reelcap.util.arrays import unit
 
-EXAMPLES_FILE = Path(__file__).with_name("blank_features.safetensors")
-_LIKENESS = 0.88  # real training frames stay under 0.86, and unseen patterns are over 0.91
+_MIN_SIMILARITY = 0.88  # real training frames stay under 0.86, and unseen patterns are over 0.91
 
 
-def is_blank(features: np.ndarray) -> np.ndarray:
-    """(frames, feature) -> (frames,): whether the ConvNet sees one of the examples."""
-    verdicts: np.ndarray = (unit(features) @ _examples().T).max(1) > _LIKENESS
-    return verdicts
+def is_blank(features: np.ndarray, encoder: Encoder) -> np.ndarray:
+    """(frames, feature) -> (frames,): whether each looks like one of the encoder's examples."""
+    if not encoder.blank_examples:
+        return np.zeros(len(features), bool)
+    return np.asarray(
+        (unit(features) @ _examples(encoder.blank_examples).T).max(1) > _MIN_SIMILARITY
+    )
 
 
 @cache
-def _examples() -> np.ndarray:
-    """Made by scripts/make_blank_features.py."""
-    return safetensors.numpy.load_file(EXAMPLES_FILE)[CONVNET.version].astype(np.float32)
+def _examples(path: Path) -> np.ndarray:
+    (examples,) = safetensors.numpy.load_file(path).values()
+    return examples.astype(np.float32)

@@ -13,8 +13,8 @@ from typing import BinaryIO
 import av
 
 from reelcap.errors import BadClip, ErrorCode
-from reelcap.processes import exit_with_parent
-from reelcap.video.chunks import Listening, Progress, Request, Sampling, Stills
+from reelcap.util.processes import exit_with_parent
+from reelcap.video.protocol import Progress, Request, Sampling, SoundRequest, StillsRequest
 from reelcap.video.sampling import Sampler, too_long
 from reelcap.video.shots import chunks
 from reelcap.video.sound import sound_windows
@@ -32,7 +32,7 @@ def answers(
             with closing(open_sampler(request)) as sampler:
                 yield from chunks(sampler, request.every_sample)
                 yield sampler.facts()
-        case Listening(start_seconds, end_seconds):
+        case SoundRequest(start_seconds, end_seconds):
 
             def within_limit(position_seconds: float) -> None:  # sound can outlast the picture
                 if position_seconds > start_seconds + max_seconds + 1:
@@ -41,8 +41,8 @@ def answers(
 
             yield from sound_windows(file, start_seconds, end_seconds, within_limit)
             yield None
-        case Stills(times_seconds):
-            yield from stills(open_sampler, times_seconds)
+        case StillsRequest():
+            yield from stills(open_sampler, request)
             yield None
 
 

@@ -1,6 +1,6 @@
 """A decoded frame as the ConvNet sees it: upright, without black bars, square and small.
 
-Training uses this code too. A change to its output needs new versions in encoders.py.
+Training uses this code too. A change to its output needs new versions in bundles/encoders.py.
 """
 
 from functools import cache
@@ -9,34 +9,34 @@ import numpy as np
 from av import VideoFrame
 from av.video.reformatter import ColorPrimaries, ColorTrc, VideoReformatter
 
-from reelcap.encoders import FRAME_SIDE
-
 _HDR_CURVES = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
 _BLACK_LEVEL = 24  # of 255; compression leaves bars a little above zero
 _STRAY_SHARE = 0.02  # of a row of a bar may be lit
-_THINNEST_BAR = FRAME_SIDE // 40
-_WIDEST_BAR = FRAME_SIDE * 3 // 8  # a phone video inside a cinema frame
-_BAR_MISMATCH = FRAME_SIDE // 32
+# These are shares of a picture's side.
+_THINNEST_BAR = 1 / 48
+_WIDEST_BAR = 3 / 8  # A phone video inside a cinema frame leaves bars this wide.
+_BAR_MISMATCH = 1 / 32
 
 
 class PictureMaker:
     """Keeps FFmpeg's scalers, whose set-up costs more than a frame, for a whole clip."""
 
-    def __init__(self, crop_bars: bool = True) -> None:
-        self._crop_bars = crop_bars
+    def __init__(self, side: int, crop_bars: bool = True) -> None:
+        self._side, self._crop_bars = side, crop_bars
         self._whole, self._enlarged = VideoReformatter(), VideoReformatter()
 
     def picture(self, frame: VideoFrame) -> np.ndarray:
         """-> (side, side, 3), uint8."""
-        picture = _scale(self._whole, frame, FRAME_SIDE, FRAME_SIDE)
+        side = self._side
+        picture = _scale(self._whole, frame, side, side)
         black = _BLACK_LEVEL << 8 * (picture.itemsize - 1)
         lit = picture[..., 1] > black  # green carries most of the brightness
         bar_rows, bar_columns = _bar_width(lit), _bar_width(lit.T)
         if self._crop_bars and (bar_rows or bar_columns):
             # Scale again so that the content alone has the right size, and lose no detail.
-            top, left = _enlarged_bar(bar_rows), _enlarged_bar(bar_columns)
-            picture = _scale(self._enlarged, frame, FRAME_SIDE + 2 * left, FRAME_SIDE + 2 * top)
-            picture = picture[top : top + FRAME_SIDE, left : left + FRAME_SIDE]
+            top, left = (round(bar * side / (side - 2 * bar)) for bar in (bar_rows, bar_columns))
+            picture = _scale(self._enlarged, frame, side + 2 * left, side + 2 * top)
+            picture = picture[top : top + side, left : left + side]
         is_transposed, x_step, y_step = orientation(frame)
         picture = picture.transpose(1, 0, 2) if is_transposed else picture
         picture = np.ascontiguousarray(picture[::y_step, ::x_step])
@@ -98,10 +98,9 @@ def _bar_width(lit: np.ndarray) -> int:
         return 0
     first, last = int(content[0]), int(content[-1])
     bar, other_bar = sorted([first, len(lit) - 1 - last])
-    if not _THINNEST_BAR <= bar <= _WIDEST_BAR or other_bar - bar > _BAR_MISMATCH:
+    if (
+        not _THINNEST_BAR <= bar / len(lit) <= _WIDEST_BAR
+        or (other_bar - bar) / len(lit) > _BAR_MISMATCH
+    ):
         return 0
     return bar if max(lit_share[first + 1], lit_share[last - 1]) > 0.4 else 0
-
-
-def _enlarged_bar(bar: int) -> int:
-    return round(bar * FRAME_SIDE / (FRAME_SIDE - 2 * bar))

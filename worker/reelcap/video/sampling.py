@@ -10,8 +10,8 @@ from typing import BinaryIO
 import numpy as np
 
 from reelcap.errors import BadClip, ErrorCode
-from reelcap.video.chunks import Sampling, VideoFacts
 from reelcap.video.pictures import PictureMaker, orientation
+from reelcap.video.protocol import Sampling, VideoFacts
 from reelcap.video.timeline import TimedFrame, Timeline
 
 _USUAL_STRIDE = 10
@@ -34,7 +34,7 @@ class Sampler:
     ) -> None:
         self._open = partial(Timeline, file, on_packet)
         self._start, self._end = sampling.start_seconds, sampling.end_seconds or math.inf
-        self._max_seconds = max_seconds
+        self._side, self._max_seconds = sampling.side, max_seconds
         self._timeline = self._open()
         usual_stride = min(_USUAL_STRIDE, max(1, math.floor(self._timeline.fps)))
         self._stride = sampling.frame_stride or usual_stride
@@ -52,10 +52,10 @@ class Sampler:
         self._rewind()
         return is_reached
 
-    def samples(self, maker: PictureMaker | None = None) -> Iterator[Sample]:
+    def samples(self, crop_bars: bool = True) -> Iterator[Sample]:
         if self._timeline.claimed_seconds and self.lasts(self._max_seconds + 1):
             raise too_long(self._max_seconds)
-        maker = maker or PictureMaker()
+        maker = PictureMaker(self._side, crop_bars)
         for time_seconds, frame in self._frames_in_window():
             if time_seconds > self._start + self._max_seconds:
                 raise too_long(self._max_seconds)

@@ -6,9 +6,9 @@ from itertools import groupby, islice
 
 import numpy as np
 
-from reelcap.encoders import MAX_CHUNK_FRAMES
-from reelcap.video.choice import informative_frames, sketch
-from reelcap.video.chunks import FrameChunk
+from reelcap.bundles.encoders import MAX_CHUNK_FRAMES
+from reelcap.video.frame_selection import colour_grid, select_frames
+from reelcap.video.protocol import FrameChunk
 from reelcap.video.sampling import Sample, Sampler
 
 SHORT_CLIP_SECONDS = 30  # a shorter clip is one shot, and no shot is longer
@@ -36,7 +36,7 @@ class _Cutter:
         return self._shot_start
 
     def _is_cut(self, sample: Sample) -> bool:
-        current = sketch(sample.picture)
+        current = colour_grid(sample.picture)
         change = 0.0 if self._previous is None else float(np.abs(current - self._previous).mean())
         is_sudden = change > max(_LEAST_CUT, 2 * self._previous_change)
         self._previous, self._previous_change = current, change
@@ -50,4 +50,4 @@ def chunks(sampler: Sampler, every_sample: bool) -> Iterator[FrameChunk]:
             while batch := [sample.picture for sample in islice(shot, MAX_CHUNK_FRAMES)]:
                 yield FrameChunk(start_seconds, np.stack(batch), np.ones(len(batch), np.float32))
         else:
-            yield FrameChunk(start_seconds, *informative_frames(shot, is_whole_clip=not is_long))
+            yield FrameChunk(start_seconds, *select_frames(shot, is_whole_clip=not is_long))

@@ -9,7 +9,7 @@ import numpy as np
 from av.container import InputContainer
 from av.stream import Disposition
 
-from reelcap.encoders import MAX_SOUND_SAMPLES, SOUND_RATE
+from reelcap.bundles.encoders import MAX_SOUND_SAMPLES, SOUND_RATE
 from reelcap.video.containers import (
     clock_may_jump,
     is_clock_jump,

@@ -1,27 +1,26 @@
 """Pictures of a clip at given times, for people to look at. Runs in a decoder."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing
 
 import numpy as np
 
-from reelcap.video.chunks import Sampling
-from reelcap.video.pictures import PictureMaker
+from reelcap.video.protocol import Sampling, StillsRequest
 from reelcap.video.sampling import Sampler
 
 _SEEK_SECONDS = 10  # to a nearer time, decoding on is quicker
 
 
 def stills(
-    open_sampler: Callable[[Sampling], Sampler], times_seconds: Sequence[float]
+    open_sampler: Callable[[Sampling], Sampler], request: StillsRequest
 ) -> Iterator[np.ndarray]:
     """The first sample from each time on, or the clip's last. Times ascend."""
-    waiting = list(times_seconds)
+    waiting = list(request.times_seconds)
     while waiting:
         # With an end, since the whole video may be past the limit on length.
-        with closing(open_sampler(Sampling(waiting[0], waiting[-1] + 1))) as sampler:
+        with closing(open_sampler(Sampling(request.side, waiting[0], waiting[-1] + 1))) as sampler:
             last = None
-            for last in sampler.samples(PictureMaker(crop_bars=False)):
+            for last in sampler.samples(crop_bars=False):
                 while waiting and waiting[0] <= last.time_seconds:
                     del waiting[0]
                     yield last.picture

@@ -10,7 +10,7 @@ import av
 from av.stream import Disposition
 
 from reelcap.errors import BadClip, ErrorCode
-from reelcap.processes import usable_cores
+from reelcap.util.processes import usable_cores
 from reelcap.video.containers import (
     REORDER_SECONDS,
     clock_may_jump,

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import pycrfsuite
 
-from reelcap.genres.bundle import GenreBundle
+from reelcap.bundles.genre_bundle import GenreBundle
 from reelcap.genres.crf import Windows, slots_of
 from reelcap.training.genres.examples import Examples, common_terms
 from reelcap.training.genres.linear import Linear
@@ -23,7 +23,7 @@ def train_crf(examples: Examples, method: Literal["crf", "crf-confusion"]) -> Ge
     trainer = pycrfsuite.Trainer("lbfgs", _SETTINGS, verbose=False)
     for slots, label in zip(networks, examples.labels, strict=True):
         features = [
-            {str(column): chance for column, chance in slot.items()}
+            {str(column): probability for column, probability in slot.items()}
             for slot in windows.features(slots)
         ]
         trainer.append(features, [str(label)] * len(slots))

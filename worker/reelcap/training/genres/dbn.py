@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from reelcap.bundle import Arrays, nest
-from reelcap.genres.bundle import GenreBundle
-from reelcap.genres.dbn import ORDERS, ngram_chances, ngram_keys
+from reelcap.bundles.genre_bundle import GenreBundle
+from reelcap.bundles.vocabulary import MARKERS, WORD_BITS, Vocabulary
+from reelcap.genres.dbn import ORDERS, ngram_keys, ngram_probabilities
 from reelcap.genres.terms import words_of
 from reelcap.training.genres.examples import Examples, common_terms, folds
-from reelcap.words import MARKERS, WORD_BITS, Vocabulary
+from reelcap.util.arrays import Arrays, nest
 
 _MAX_WORDS = 2**WORD_BITS - len(MARKERS)
 _EM_STEPS = 30
@@ -28,12 +28,14 @@ def train_dbn(examples: Examples) -> GenreBundle:
     arrays["by_genre"] = counts / counts.sum(0)
     arrays["prior"] = np.bincount(labels[kept]) / len(kept)
 
-    chances = [np.empty((0, len(ORDERS) + 2))]  # there may be no transcript to spare
+    probabilities = [np.empty((0, len(ORDERS) + 2))]  # there may be no transcript to spare
     for row in held_back:
         by_genre = arrays["by_genre"][ids[row], labels[row]]
         uniform = np.full(len(by_genre), 1 / len(words))
-        chances.append(np.column_stack([ngram_chances(arrays, ids[row]), by_genre, uniform]))
-    arrays["shares"] = _mixing_shares(np.concatenate(chances))
+        probabilities.append(
+            np.column_stack([ngram_probabilities(arrays, ids[row]), by_genre, uniform])
+        )
+    arrays["shares"] = _mixing_shares(np.concatenate(probabilities))
     return GenreBundle("dbn", examples.genres, words, arrays)
 
 
@@ -42,14 +44,16 @@ def _ngrams(documents: Sequence[Sequence[int]], order: int) -> Arrays:
     said = np.concatenate([ngram_keys(ids, order) for ids in documents])
     keys, counts = np.unique(said, return_counts=True)
     _, contexts = np.unique(keys >> np.uint64(WORD_BITS), return_inverse=True)
-    chances = counts / np.bincount(contexts, counts)[contexts]
-    return {"keys": keys, "chances": chances.astype(np.float32)}
+    probabilities = counts / np.bincount(contexts, counts)[contexts]
+    return {"keys": keys, "chances": probabilities.astype(np.float32)}
 
 
-def _mixing_shares(chances: np.ndarray) -> np.ndarray:
+def _mixing_shares(probabilities: np.ndarray) -> np.ndarray:
     """Expectation-maximisation on (words, models)."""
-    shares = np.full(chances.shape[1], 1 / chances.shape[1])
+    shares = np.full(probabilities.shape[1], 1 / probabilities.shape[1])
     for _ in range(_EM_STEPS):
-        credit = 1 + shares * (chances / (chances @ shares)[:, None]).sum(0)  # none may reach 0
+        credit = 1 + shares * (probabilities / (probabilities @ shares)[:, None]).sum(
+            0
+        )  # none may reach 0
         shares = credit / credit.sum()
     return shares

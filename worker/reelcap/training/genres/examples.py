@@ -8,7 +8,7 @@ import numpy as np
 
 from reelcap.errors import UsageError
 from reelcap.genres.terms import TfIdf
-from reelcap.transcripts import Transcript
+from reelcap.speech.transcripts import Transcript
 
 _MAX_TERMS = 500_000
 _FEW_TRANSCRIPTS = 200

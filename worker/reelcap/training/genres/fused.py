@@ -7,12 +7,12 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from sklearn.linear_model import LogisticRegression
 
-from reelcap.arrays import unit
-from reelcap.genres.bundle import GenreBundle
+from reelcap.bundles.genre_bundle import GenreBundle
 from reelcap.genres.fused import PASSAGES, Embed, fused_rows
 from reelcap.genres.terms import words_of
 from reelcap.training.genres.examples import Examples, common_terms, fit_tf_idf
 from reelcap.training.genres.linear import Learner, Linear, matrix_of, stack
+from reelcap.util.arrays import unit
 
 # Chosen by cross-validation on the shipped model's training file.
 _C = 0.2
@@ -32,7 +32,7 @@ def train_fused(examples: Examples, embed: Embed, phrases: Sequence[Sequence[str
     learners: list[Learner] = [
         partial(_regression, word_vectors),
         partial(_naive_bayes, len(words)),
-        partial(_likeness, word_vectors, genre_vectors),
+        partial(_similarity, word_vectors, genre_vectors),
     ]
     model = stack(learners, features, examples.labels)
     return GenreBundle("fused", examples.genres, words, {"idf": tf_idf.idf, **model.arrays()})
@@ -61,7 +61,7 @@ def _naive_bayes(words: int, features: csr_matrix, labels: np.ndarray) -> Linear
     return _centred(np.log(by_genre / overall), features)
 
 
-def _likeness(
+def _similarity(
     word_vectors: np.ndarray, genre_vectors: np.ndarray, features: csr_matrix, _: np.ndarray
 ) -> Linear:
     """Compares what is said with the genres' phrases. It needs no labels, so helps rare genres."""

@@ -59,8 +59,10 @@ def stack(learners: Sequence[Learner], features: csr_matrix, labels: np.ndarray)
     unseen, truth = np.concatenate(scores), np.concatenate(truths)
     mix, offsets = _calibrate(unseen, truth)
     if len(truth) >= _ENOUGH_TO_SCORE:
-        chances = softmax(unseen @ mix + offsets, axis=1)
-        precisions = [average_precision_score(truth == g, chances[:, g]) for g in np.unique(truth)]
+        probabilities = softmax(unseen @ mix + offsets, axis=1)
+        precisions = [
+            average_precision_score(truth == g, probabilities[:, g]) for g in np.unique(truth)
+        ]
         log.info("MAP %.3f in %d-fold cross-validation", np.mean(precisions), _FOLDS)
     weights, biases = zip(*(learn(features, labels) for learn in learners), strict=True)
     return Linear(np.stack(weights, -1) @ mix, np.stack(biases, -1) @ mix + offsets)

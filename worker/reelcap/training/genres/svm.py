@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from sklearn.svm import LinearSVC
 
-from reelcap.genres.bundle import GenreBundle
+from reelcap.bundles.genre_bundle import GenreBundle
 from reelcap.genres.terms import ngrams_of
 from reelcap.training.genres.examples import Examples, common_terms, fit_tf_idf
 from reelcap.training.genres.linear import Linear, matrix_of, stack

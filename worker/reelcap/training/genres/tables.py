@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reelcap.errors import UsageError
-from reelcap.text_files import read_table
-from reelcap.transcripts import Transcript
+from reelcap.speech.transcripts import Transcript
+from reelcap.util.text_files import read_table
 
 
 class Table(NamedTuple):

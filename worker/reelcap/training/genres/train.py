@@ -5,16 +5,16 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from reelcap.bundles.genre_bundle import GenreBundle, GenreMethod
 from reelcap.errors import UsageError
-from reelcap.genres.bundle import GenreBundle, GenreMethod
 from reelcap.genres.fused import Embed
 from reelcap.genres.terms import words_of
+from reelcap.speech.transcripts import Transcript
 from reelcap.training.genres.crf import train_crf
 from reelcap.training.genres.dbn import train_dbn
 from reelcap.training.genres.examples import Examples
 from reelcap.training.genres.fused import train_fused
 from reelcap.training.genres.svm import train_svm
-from reelcap.transcripts import Transcript
 
 log = logging.getLogger(__name__)
 

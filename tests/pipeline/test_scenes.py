@@ -1,0 +1,33 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reelcap.pipeline.scenes import find_scenes
+
+A, B, C, BLANK = *np.eye(3, dtype=np.float32), np.zeros(3, np.float32)
+
+
+def scenes(*shots):
+    bounds = np.cumsum([0, *(seconds for _, seconds in shots)]).tolist()
+    return find_scenes(bounds, [np.stack([feature for feature, _ in shots])], BLANK)
+
+
+def test_a_dialogue_is_one_scene_and_what_follows_another():
+    found = scenes(*[(A, 2), (B, 2)] * 5, (C, 15))
+    assert [scene.start_seconds for scene in found] == [0, 20]
+
+
+def test_a_fade_is_passed_over_but_a_long_blank_is_a_scene_of_its_own():
+    found = scenes((A, 20), (BLANK, 1), (A, 20), (BLANK, 10))
+    assert [(scene.end_seconds, scene.is_blank) for scene in found] == [
+        (41, False),
+        (51, True),
+    ]
+
+
+@given(st.lists(st.tuples(st.sampled_from([A, B, C, BLANK]), st.integers(0, 30)), min_size=1))
+def test_scenes_cover_the_timeline(shots):
+    found = scenes(*shots)
+    ends = [scene.end_seconds for scene in found]
+    assert [scene.start_seconds for scene in found] == [0, *ends[:-1]]
+    assert ends[-1] == sum(seconds for _, seconds in shots)

@@ -1,0 +1,88 @@
+"""A trained captioner: its manifest, its arrays and the encoders that it names."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, Field
+
+from reelcap.bundles.encoders import CLIP_RESNET, CLIP_VIT, ENCODERS, Encoder
+from reelcap.bundles.lexicon import Lexicon
+from reelcap.bundles.method import Method, Scorer, Search
+from reelcap.bundles.storage import check_encoders, pack, read_bundle, version_of, write_bundle
+from reelcap.errors import UsageError
+from reelcap.util.arrays import Arrays, subset
+
+LSTM_UNITS = 512
+
+
+class Confidence(BaseModel):
+    """A logistic fit over some of the scorers."""
+
+    weights: dict[Scorer, float] = Field(min_length=1)
+    offset: float
+
+
+class Manifest(BaseModel):
+    format_version: Literal[1] = 1
+    feature_version: str = CLIP_RESNET.version
+    second_feature_version: str = CLIP_VIT.version
+    method: Method
+    search: Search
+    rerankers: dict[Scorer, float] = Field(min_length=1)  # the default weights
+    confidence: Confidence
+    training: dict[str, int | float | str]  # how it was made; for people, not read back
+    words: list[str]
+    base_forms: dict[str, str]  # of the words that are not their own
+    tags: list[str]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    version: str  # a digest of both files
+    manifest: Manifest
+    arrays: Arrays
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        manifest, weight_bytes, arrays = read_bundle(folder, Manifest, "model", "reelcap train")
+        check_encoders(folder, manifest.feature_version, manifest.second_feature_version)
+        return cls(folder, version_of(manifest, weight_bytes), manifest, arrays)
+
+    @property
+    def convnet(self) -> Encoder:
+        return ENCODERS[self.manifest.feature_version]
+
+    @cached_property
+    def lexicon(self) -> Lexicon:
+        return Lexicon(self.manifest.words, self.manifest.base_forms, self.manifest.tags)
+
+    def reranker_weights(self, chosen: Mapping[Scorer, float]) -> Mapping[Scorer, float]:
+        """The chosen ones, or else its own."""
+        if "second-similarity" in chosen and not self.part("second-similarity"):
+            raise UsageError(
+                f"second-similarity needs a bundle trained with --second-feature; "
+                f"{self.folder} was not"
+            )
+        return chosen or self.manifest.rerankers
+
+    def encoders(self, rerankers: Mapping[Scorer, float]) -> list[Encoder]:
+        """The networks that must see the frames, if these rerankers are chosen."""
+        scorers = self.reranker_weights(rerankers)
+        if self.manifest.method.tags_need_second_feature or "second-similarity" in scorers:
+            return [self.convnet, ENCODERS[self.manifest.second_feature_version]]
+        return [self.convnet]
+
+    @property
+    def context_width(self) -> int:
+        return int(self.arrays["lstm.context.weight"].shape[1])
+
+    def part(self, name: str) -> Arrays:
+        return subset(self.arrays, name)
+
+
+def save_bundle(folder: Path, manifest: Manifest, arrays: Arrays) -> None:
+    write_bundle(folder, manifest, pack(arrays))

@@ -1,0 +1,107 @@
+"""One record for each pretrained network. A bundle names its encoders by their versions.
+
+To add an encoder, add its record to `ENCODERS` and its torch definition to models/.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+MAX_CHUNK_FRAMES = 16  # Frames are sent to an encoder in chunks of at most this many.
+SOUND_RATE = 16_000
+MAX_SOUND_SAMPLES = 30 * SOUND_RATE  # Whisper reads at most this much in one call.
+
+_CALIBRATIONS = Path(__file__).parent / "shipped" / "calibrations"
+
+
+@dataclass(frozen=True)
+class HubFile:
+    """A file on Hugging Face, pinned so that a change upstream cannot alter any feature."""
+
+    repository: str
+    revision: str
+    name: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Encoder:
+    version: str  # It must change whenever the weights or the preparation of the input do.
+    definition: str  # A torch module, as "module:Class". It is built from this record.
+    weights: HubFile
+    width: int
+
+    # These describe an encoder of frames.
+    side: int = 0
+    text_tower: "Encoder | None" = None  # Its vectors share this encoder's space.
+    middle_frame_only: bool = False  # One frame then stands for its whole shot.
+    int8_calibration: Path | None = None  # scripts/calibrate_int8.py writes it.
+    blank_examples: Path | None = None  # scripts/make_blank_features.py writes it.
+
+    # These describe an encoder of text.
+    tokenizer: HubFile | None = None
+    max_tokens: int = 0
+
+    def require_text_tower(self) -> "Encoder":
+        assert self.text_tower, f"the record of {self.version} names no text tower"
+        return self.text_tower
+
+
+_RESNET = ("timm/resnet50_clip.openai", "ec3d92cf63a5f9d591f0d611b736895966c73076")
+_VIT = ("timm/vit_base_patch32_clip_224.openai", "a6f597a30f7b82c51704746581f9a4e41421e878")
+_MINILM = ("sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48f1d95db1a4f5529b4d41")
+
+CLIP_TEXT = Encoder(
+    "clip-rn50-text-1",
+    "reelcap.models.clip:TextTower",
+    HubFile(
+        *_RESNET,
+        "open_clip_model.safetensors",
+        "da0baa37fb2211eee5729ab69ed587eb10d48f5b7076ceeed01552fc3d4cb4ee",
+    ),
+    width=1024,
+    tokenizer=HubFile(
+        *_RESNET,
+        "tokenizer.json",
+        "72ed5c96db5729294468543e4bc75fce14ca63f58e37300290189ba1c1e52b85",
+    ),
+    max_tokens=77,
+)
+CLIP_RESNET = Encoder(
+    "clip-rn50-192-1",
+    "reelcap.models.clip:ResNet",
+    CLIP_TEXT.weights,
+    width=1024,
+    side=192,  # This matches captions as well as CLIP's own 224, for three quarters of the work.
+    text_tower=CLIP_TEXT,
+    int8_calibration=_CALIBRATIONS / "clip-rn50-192-1.int8.safetensors",
+    blank_examples=_CALIBRATIONS / "clip-rn50-192-1.blank.safetensors",
+)
+CLIP_VIT = Encoder(
+    "clip-vit-b32-192-1",
+    "reelcap.models.clip:VisionTransformer",
+    HubFile(
+        *_VIT,
+        "open_clip_model.safetensors",
+        "e6d1bd7789aa45192b3bf90570a789b478bae1b74ebcce7eddd908e83a2b7c31",
+    ),
+    width=512,
+    side=192,
+    middle_frame_only=True,
+)
+MINILM = Encoder(
+    "minilm-l6-1",
+    "reelcap.models.minilm:MiniLM",
+    HubFile(
+        *_MINILM,
+        "model.safetensors",
+        "53aa51172d142c89d9012cce15ae4d6cc0ca6895895114379cacb4fab128d9db",
+    ),
+    width=384,
+    tokenizer=HubFile(
+        *_MINILM,
+        "tokenizer.json",
+        "be50c3628f2bf5bb5e3a7f17b1f74611b2561a3a27eeab05e5aa30f411572037",
+    ),
+    max_tokens=48,  # Longer passages cost time, and tell little more of the genre.
+)
+ENCODERS = {encoder.version: encoder for encoder in (CLIP_RESNET, CLIP_TEXT, CLIP_VIT, MINILM)}

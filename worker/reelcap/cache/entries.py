@@ -1,0 +1,94 @@
+"""What is cached of a clip. Features and sentences are apart, so features outlive a new LSTM."""
+
+import hashlib
+import zlib
+from collections.abc import Mapping
+from dataclasses import astuple
+from typing import ClassVar, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from reelcap.bundles.encoders import Encoder
+from reelcap.captioning.candidates import SceneCandidates
+from reelcap.captioning.features import Features
+from reelcap.speech.transcripts import Transcript
+from reelcap.util.arrays import unit
+from reelcap.video.protocol import Sampling, SoundRequest, VideoFacts
+
+_FORMAT = 3  # raise it when an entry's fields, or the choice of frames or sentences, change
+
+
+class Entry(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
+    holds: ClassVar[str]
+
+    def encode(self) -> bytes:
+        body = self.model_dump_json().encode()
+        return _checksum(body) + body
+
+    @classmethod
+    def decode(cls, stored: bytes | None) -> Self | None:
+        """A damaged entry is a miss."""
+        if not stored or stored[:8] != _checksum(stored[8:]):
+            return None
+        try:
+            return cls.model_validate_json(stored[8:])
+        except ValidationError:
+            return None
+
+
+class CachedFeatures(Entry):
+    """All that decoding and one network gave."""
+
+    holds = "features"
+    facts: VideoFacts
+    shot_starts_seconds: list[float]
+    feature_bytes: bytes
+
+    @classmethod
+    def of(cls, facts: VideoFacts, sums_by_shot_start: Mapping[float, np.ndarray]) -> Self:
+        pooled = b"".join(unit(s).astype("<f2").tobytes() for s in sums_by_shot_start.values())
+        return cls(facts=facts, shot_starts_seconds=[*sums_by_shot_start], feature_bytes=pooled)
+
+    @property
+    def features(self) -> np.ndarray:
+        """(shots, feature), unit length, or zero where there is nothing to see."""
+        flat = np.frombuffer(self.feature_bytes, "<f2")
+        return flat.reshape(len(self.shot_starts_seconds), -1).astype(np.float32)
+
+
+class CachedCandidates(Entry):
+    holds = "sentences"
+    scenes: list[SceneCandidates]
+
+
+class CachedSpeech(Entry):
+    """All that speech recognition gave."""
+
+    holds = "speech"
+    has_sound: bool
+    transcript: Transcript
+    failure: str = ""  # such an entry is never stored
+
+
+def speech_key(media_digest: str, window: SoundRequest, speech_version: str) -> str:
+    return _key(CachedSpeech, media_digest, *astuple(window), speech_version)
+
+
+def features_key(media_digest: str, sampling: Sampling, precision: str, encoder: Encoder) -> str:
+    return _key(CachedFeatures, media_digest, *astuple(sampling), precision, encoder.version)
+
+
+def candidates_key(features: Features, generator_version: str) -> str:
+    stored = b"".join(rows.tobytes() for rows in vars(features).values() if rows is not None)
+    return _key(CachedCandidates, hashlib.sha256(stored).hexdigest(), generator_version)
+
+
+def _key(kind: type[Entry], *parts: object) -> str:
+    digest = hashlib.sha256(repr(parts).encode()).hexdigest()[:40]
+    return f"reelcap:cache:{_FORMAT}:{kind.holds}:{digest}"
+
+
+def _checksum(body: bytes) -> bytes:
+    return b"%08x" % zlib.crc32(body)

@@ -1,0 +1,1 @@
+"""From a scene's features to its tags, its sentences and their ranking."""

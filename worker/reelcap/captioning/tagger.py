@@ -1,0 +1,89 @@
+"""The tag channels, their vote, and the early embedding of its result."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from reelcap.bundles.method import Channel, Method
+from reelcap.captioning.features import Features
+from reelcap.captioning.neighbours import Neighbourhoods, Neighbours
+from reelcap.captioning.vote import majority_vote
+from reelcap.captioning.word2visualvec import Word2VisualVec
+from reelcap.util.arrays import Arrays, Perceptron, SparseRows, sigmoid, subset, unit
+
+_TAGS, _PAPER_TAGS = 10, 3
+_VECTOR_SCALE, _TAG_SCALE = 8, 4  # bring the context's parts to a like size for the LSTM
+
+
+@dataclass(frozen=True)
+class Tagged:
+    centred: Features
+    near: Neighbourhoods
+    shares: np.ndarray  # (segments, tags), the share of captions expected to say each
+    voted: np.ndarray  # the same, but 0 for all but the few that won the vote
+    contexts: np.ndarray  # (segments, context): the feature with the tags embedded beside it
+
+
+class Tagger:
+    def __init__(self, method: Method, arrays: Arrays) -> None:
+        self._method, self._usual = method, arrays["means.shares"]
+        self._video_shares = SparseRows(**subset(arrays, "shares"))
+        self._neighbours = Neighbours(subset(arrays, "neighbours"))
+        if method.tags_need_second_feature:
+            self._second_neighbours = Neighbours(subset(arrays, "second-neighbours"))
+        self._classifiers = {
+            channel: (Perceptron(subset(arrays, channel)), arrays[f"{channel}.tags"])
+            for channel in method.channels
+            if not channel.endswith("neighbours")
+        }
+        if method.embedding == "word2visualvec":
+            self._word2visualvec = Word2VisualVec(subset(arrays, "similarity"))
+
+    def tag(self, centred: Features, leave_out: np.ndarray | None = None) -> Tagged:
+        """In training, `leave_out` names each segment's own video."""
+        near = self._neighbours.find(centred.first, leave_out)
+        channel_scores = [
+            self._channel_scores(name, centred, near, leave_out) for name in self._method.channels
+        ]
+        kept = _PAPER_TAGS if self._method.as_published else _TAGS
+        shares, voted = majority_vote(np.stack(channel_scores), self._usual, kept)
+
+        parts = [_VECTOR_SCALE * centred.first]
+        if not self._method.as_published:
+            parts.append(_VECTOR_SCALE * self._neighbours.mean_keys(near))
+        # The tags come last, so that fine-tuning can add some.
+        if self._method.embedding == "words":
+            parts.append(_TAG_SCALE * (voted if self._method.as_published else shares))
+        elif self._method.embedding == "word2visualvec":
+            parts.append(_VECTOR_SCALE * self._word2visualvec(voted))
+        return Tagged(centred, near, shares, voted, np.hstack(parts, dtype=np.float32))
+
+    def _channel_scores(
+        self,
+        channel: Channel,
+        centred: Features,
+        near: Neighbourhoods,
+        leave_out: np.ndarray | None,
+    ) -> np.ndarray:
+        """-> (segments, tags): expected shares, NaN for tags that the channel does not know."""
+        if channel in self._classifiers:
+            perceptron, tags = self._classifiers[channel]
+            scores = np.full((len(centred), len(self._usual)), np.nan, np.float32)
+            inputs = near.queries if channel == "learnt" else centred.first
+            scores[:, tags] = sigmoid(perceptron(inputs))
+            return scores
+        if channel == "second-neighbours":
+            assert centred.second is not None
+            near = self._second_neighbours.find(centred.second, leave_out)
+        return np.stack(
+            [
+                self._video_shares.weighted_sum(videos, weights, len(self._usual))
+                for videos, weights in zip(near.videos, near.weights, strict=True)
+            ]
+        )
+
+
+def centre(pooled: Features, means: Arrays) -> Features:
+    """CLIP's features all lean one way; what is left tells clips apart."""
+    second = None if pooled.second is None else unit(pooled.second - means["second"])
+    return Features(unit(pooled.first - means["first"]), second)

@@ -1,0 +1,48 @@
+"""Joining tags: those of several channels, and predicted ones with those from outside."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from reelcap.bundles.lexicon import Lexicon
+from reelcap.bundles.vocabulary import split_words
+from reelcap.messages import Tag
+from reelcap.util.arrays import is_among_best
+
+_VOTES_PER_CHANNEL = 10
+
+
+def majority_vote(
+    channel_scores: np.ndarray, usual: np.ndarray, kept: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """(channels, segments, tags) shares, NaN where a channel abstains, and the (tags,) usual ones.
+
+    -> the mean shares, and the same with 0 for all but the `kept` tags with the most votes.
+    A channel votes for the tags that most exceed their usual share, or "man" would always win.
+    """
+    knows = ~np.isnan(channel_scores)
+    shares = np.where(knows, channel_scores, 0).sum(0) / np.maximum(knows.sum(0, np.float32), 1)
+    excess = np.where(knows, channel_scores - usual, -1)
+    votes = (is_among_best(excess, _VOTES_PER_CHANNEL) & (excess >= 0)).sum(0)
+    has_won = is_among_best(votes + (shares - usual) / 2, kept) & (votes > 0)
+    return shares, shares * has_won
+
+
+def outside_tags(event_tags: Iterable[str], stored: Mapping[str, float]) -> dict[str, float]:
+    """Spelt as captions are. An event's own tags are certain."""
+    tags: dict[str, float] = {}
+    for text, score in [*stored.items(), *((text, 1.0) for text in event_tags)]:
+        if tag := " ".join(split_words(text)):
+            tags[tag] = max(score, tags.get(tag, 0))
+    return tags
+
+
+def joined(lexicon: Lexicon, *sources: Mapping[str, float]) -> list[Tag]:
+    """Best first. A tag that several sources name, in any form, gains; the last spells it."""
+    doubts: dict[str, tuple[float, str]] = {}
+    for source in sources:
+        for tag, score in source.items():
+            key = lexicon.in_base_forms(tag.lower())
+            doubts[key] = ((1 - score) * (doubts[key][0] if key in doubts else 1), tag)
+    ranked = sorted(doubts.values(), key=lambda pair: pair[0])
+    return [Tag(tag=tag, score=round(1 - doubt, 4)) for doubt, tag in ranked]

@@ -1,0 +1,29 @@
+import argparse
+import logging
+
+from reelcap.cli import flags
+from reelcap.settings import PrepareSettings
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add_settings(parser, PrepareSettings)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from reelcap.bundles.captioner_bundle import Bundle
+    from reelcap.bundles.encoders import ENCODERS
+    from reelcap.inference import local, whisper
+
+    settings = flags.given_settings(arguments, PrepareSettings)
+    local.load_lstm(Bundle.load(settings.model), settings.device, settings)
+    for encoder in ENCODERS.values():
+        local.LocalEncoders(settings.device, settings).network(encoder).get()
+        print(f"{encoder.version} is ready: {encoder.weights.repository}", flush=True)
+    if whisper.is_installed():
+        local.load_recogniser(settings.speech_model, settings.device, settings)
+        print(f"speech_recogniser is ready: {settings.speech_model}")
+    else:
+        log.info("left out speech recognition, since the speech extra is not installed")
+    return 0

@@ -1,0 +1,125 @@
+import argparse
+import logging
+from pathlib import Path
+from typing import get_args
+
+from pydantic import ValidationError
+
+from reelcap.bundles.captioner_bundle import Bundle, Manifest
+from reelcap.bundles.method import PAPER_CHANNELS, Channel, Embedding, Method
+from reelcap.bundles.storage import check_room_for_bundle
+from reelcap.cli import flags
+from reelcap.errors import UsageError
+from reelcap.settings import SHIPPED_BUNDLE, TrainSettings
+from reelcap.training.dataset import Dataset, read_categories
+from reelcap.util.display import explain
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="holds clips/ and captions.csv")
+    parser.add_argument("--out", type=Path, required=True, metavar="BUNDLE", help="a new folder")
+    parser.add_argument("--overwrite", action="store_true", help="replace a bundle that is there")
+    parser.add_argument(
+        "--from", dest="base", metavar="BUNDLE", help="fine-tune this bundle, or `shipped`"
+    )
+    parser.add_argument(
+        "--held-back",
+        metavar="DIR",
+        help="clips to score the result on, or `none` (default: a tenth of DIR's, up to 300)",
+    )
+    parser.add_argument(
+        "--epochs",
+        type=flags.positive_int,
+        help="default: 7, or 2 with --from; more if few captions",
+    )
+    parser.add_argument("--seed", type=flags.positive_int, default=1, help="default: 1")
+
+    method = parser.add_argument_group("method", "kept in the bundle; not with --from")
+    method.add_argument(
+        "--channels",
+        metavar="A,B",
+        help=f"of {', '.join(get_args(Channel))} (default: {','.join(Method().channels)})",
+    )
+    method.add_argument(
+        "--embedding", choices=get_args(Embedding), help="of the tags (default: words)"
+    )
+    method.add_argument(
+        "--as-published",
+        action="store_true",
+        help="the paper's method: five channels, three tags, word2visualvec and no additions",
+    )
+    method.add_argument(
+        "--categories", type=Path, metavar="CSV", help="clip_id,category, for that channel"
+    )
+    method.add_argument(
+        "--second-feature", action="store_true", help="also learn the second-similarity reranker"
+    )
+    flags.add_settings(parser, TrainSettings)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    settings = flags.given_settings(arguments, TrainSettings)
+    method, base = _method(arguments), _base(arguments)
+    if arguments.categories and "categories" not in method.channels:
+        raise UsageError("--categories needs the channel categories in --channels")
+    categories = read_categories(arguments.categories) if arguments.categories else {}
+    dataset, held_back = _datasets(arguments.folder, arguments.held_back)
+    if arguments.categories and not categories.keys() & dataset.clips.keys():
+        raise UsageError(f"no clip_id in {arguments.categories} is that of a clip to train on")
+    check_room_for_bundle(arguments.out, arguments.overwrite)
+
+    from reelcap.training.train import Plan, Trainer
+
+    plan = Plan(
+        method, base, arguments.epochs, arguments.seed, arguments.second_feature, categories
+    )
+    trainer = Trainer(plan, settings)
+    _report_score(trainer.train(dataset, held_back, arguments.out))
+    version = Bundle.load(arguments.out).version
+    log.info("made the bundle %s; use it with REELCAP_MODEL=%s", version, arguments.out)
+    return int(trainer.unread_clips > 0)
+
+
+def _method(arguments: argparse.Namespace) -> Method:
+    chosen: dict[str, object] = {}
+    if arguments.as_published:
+        chosen = {"channels": PAPER_CHANNELS, "embedding": "word2visualvec", "as_published": True}
+    if arguments.channels is not None:
+        chosen["channels"] = [*dict.fromkeys(arguments.channels.replace(",", " ").split())]
+    if arguments.embedding:
+        chosen["embedding"] = arguments.embedding
+    try:
+        return Method.model_validate(chosen)
+    except ValidationError as error:
+        raise UsageError(f"wrong --channels: {explain(error)}") from None
+
+
+def _base(arguments: argparse.Namespace) -> Bundle | None:
+    if arguments.base is None:
+        return None
+    base = Bundle.load(SHIPPED_BUNDLE if arguments.base == "shipped" else Path(arguments.base))
+    if not base.manifest.method == _method(arguments) == Method():
+        raise UsageError("--from works with the default channels and embedding only")
+    return base
+
+
+def _datasets(folder: Path, held_back: str | None) -> tuple[Dataset, Dataset | None]:
+    dataset = Dataset.load(folder)
+    if held_back is None:
+        return dataset.split()
+    return dataset, None if held_back == "none" else Dataset.load(Path(held_back))
+
+
+def _report_score(manifest: Manifest) -> None:
+    facts = manifest.training
+    if "fitted_on_clips" not in facts:
+        log.info("confidence is not fitted to your clips: that takes 100 new ones held back")
+    if "held_back_clips" not in facts:
+        log.info("no clips were held back, so there is no score")
+        return
+    line = f"CIDEr-D {facts['held_back_cider_d']} on {facts['held_back_clips']} held-back clips"
+    if "base_cider_d" in facts:
+        line += f", against {facts['base_cider_d']} before fine-tuning"
+    print(line)

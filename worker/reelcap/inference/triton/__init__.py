@@ -1,0 +1,1 @@
+"""The Triton client, the server, and the models that run inside it."""

@@ -1,0 +1,191 @@
+"""The networks in one or more Triton servers, over gRPC."""
+
+import itertools
+import json
+import ssl
+import threading
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from tritonclient import grpc
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+
+from reelcap.bundles.captioner_bundle import Bundle
+from reelcap.bundles.encoders import MAX_CHUNK_FRAMES, Encoder
+from reelcap.bundles.method import Beams
+from reelcap.errors import (
+    BadClip,
+    DeploymentFault,
+    ErrorCode,
+    ServiceCrashed,
+    ServiceDown,
+    UsageError,
+)
+from reelcap.inference import Hypotheses
+from reelcap.settings import WorkerSettings
+from reelcap.util.outages import CircuitBreaker
+from reelcap.util.processes import usable_cores
+
+T = TypeVar("T")
+
+_READY_SECONDS = 3
+_MAX_TEXTS = 32  # as in model_repo/
+_CHANNEL_OPTIONS = [
+    ("grpc.lb_policy_name", "round_robin"),  # over all the addresses of one name
+    ("grpc.initial_reconnect_backoff_ms", 200),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+]
+_WRONG_MODEL = "StatusCode.NOT_FOUND"
+_NEVER_BEGUN = ("Failed to connect", "Server exiting", "Server is stopping")
+_TOO_SLOW = "StatusCode.DEADLINE_EXCEEDED"  # from load; no input makes much more work than another
+_GONE = {"StatusCode.UNAVAILABLE", "StatusCode.CANCELLED"}
+
+
+class _Server:
+    def __init__(self, url: str, bundle: Bundle, settings: WorkerSettings) -> None:
+        self.url, self._bundle, self._settings = url, bundle, settings
+        self._client = grpc.InferenceServerClient(
+            url,
+            ssl=settings.triton_tls or settings.triton_ca_file is not None,
+            root_certificates=settings.triton_ca_file,
+            channel_args=_CHANNEL_OPTIONS,
+        )
+        self.precision = self.speech_version = ""
+        self.fault: ServiceDown | None = ServiceDown(f"Triton at {url} is untried", "triton")
+        self._breaker = CircuitBreaker(longest_seconds=2)
+        self._checking = threading.Lock()
+        # Enough to keep it busy. gRPC holds some eight copies of the frames of each call.
+        self._frame_calls = threading.Semaphore(usable_cores() + 1)
+
+    def encode_frames(self, frames_rgb: np.ndarray, encoder: Encoder) -> np.ndarray:
+        with self._frame_calls:
+            reply = self._infer("frame_encoder", encoder, frames_rgb=frames_rgb)
+        if encoder == self._bundle.convnet:
+            self.precision = reply.as_numpy("precision")[0, 0].decode()
+        features: np.ndarray = reply.as_numpy("features")
+        return features
+
+    def encode_texts(self, texts: np.ndarray, encoder: Encoder) -> np.ndarray:
+        """(texts, 1) bytes."""
+        batches = np.split(texts, range(_MAX_TEXTS, len(texts), _MAX_TEXTS))
+        replies = [self._infer("text_encoder", encoder, texts=batch) for batch in batches]
+        return np.vstack([reply.as_numpy("vectors") for reply in replies])
+
+    def recognise(self, sound: np.ndarray) -> Hypotheses:
+        reply = self._infer("speech_recogniser", sound=sound[None])
+        self.speech_version = reply.as_numpy("version")[0, 0].decode()
+        return [(text, score) for text, score in json.loads(reply.as_numpy("hypotheses")[0, 0])]
+
+    def beam_search(self, contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
+        # Every input has a row per context, and none may be empty; no phrase has the key 0.
+        barred = np.tile(np.append(barred_phrases, np.uint64(0)), (len(contexts), 1))
+        reply = self._infer("captioner", contexts=contexts, barred_phrases=barred)
+        return Beams(reply.as_numpy("words"), reply.as_numpy("log_probabilities"))
+
+    def recheck(self, wait: bool) -> None:
+        """If it is down and its pause is over, see whether it answers a known input."""
+        if not self._checking.acquire(blocking=wait):
+            return
+        try:
+            if self.fault and not self._breaker.open_seconds:
+                self._client.is_server_ready(client_timeout=_READY_SECONDS)
+                self._ask_known_inputs()
+                self.fault = None
+                self._breaker.record_success()
+        except InferenceServerException as error:
+            self.fault = self.explain(error)
+            self._breaker.record_failure()
+        finally:
+            self._checking.release()
+
+    def explain(self, error: InferenceServerException) -> ServiceDown:
+        reason = str(error.message()).partition("\n")[0]
+        kind = DeploymentFault if error.status() == _WRONG_MODEL else ServiceDown
+        return kind(f"Triton at {self.url} failed: {reason}", "triton")
+
+    def _ask_known_inputs(self) -> None:
+        settings, bundle = self._settings, self._bundle
+        self.beam_search(np.zeros((1, bundle.context_width), np.float32), np.zeros(0, np.uint64))
+        if settings.labels:
+            self.encode_texts(np.array([[b"a video"]]), bundle.convnet.require_text_tower())
+        if settings.speech:
+            self.recognise(np.zeros(1, np.int16))
+        # As large as real input, so that a server too small for any clip blames none.
+        for encoder in bundle.encoders(settings.rerankers):
+            shape = (MAX_CHUNK_FRAMES, encoder.side, encoder.side, 3)
+            self.encode_frames(np.zeros(shape, np.uint8), encoder)
+
+    def _infer(self, model: str, encoder: Encoder | None = None, **arrays: np.ndarray) -> Any:
+        inputs = [
+            grpc.InferInput(name, a.shape, np_to_triton_dtype(a.dtype)).set_data_from_numpy(a)
+            for name, a in arrays.items()
+        ]
+        versions = {"bundle_version": self._bundle.version}
+        if encoder:
+            versions["feature_version"] = encoder.version
+        timeout = self._settings.triton_timeout_seconds
+        return self._client.infer(model, inputs, parameters=versions, client_timeout=timeout)
+
+
+class TritonInference:
+    def __init__(self, bundle: Bundle, settings: WorkerSettings) -> None:
+        if settings.triton_ca_file:  # gRPC would only log of it, at every try
+            try:
+                ssl.create_default_context(cafile=settings.triton_ca_file)
+            except ssl.SSLError:
+                raise UsageError("triton_ca_file holds no certificate; give one in PEM") from None
+        self._servers = [_Server(url, bundle, settings) for url in settings.triton_url]
+        self._turns = itertools.count()
+
+    def precision(self) -> str:
+        self._healthy_server()
+        return "+".join(sorted({server.precision for server in self._servers} - {""}))
+
+    def encode_frames(self, frames_rgb: np.ndarray, encoder: Encoder) -> np.ndarray:
+        return self._call(lambda server: server.encode_frames(frames_rgb, encoder), frames_rgb)
+
+    def encode_texts(self, texts: Sequence[str], encoder: Encoder) -> np.ndarray:
+        rows = np.array([[text.encode()] for text in texts])
+        return self._call(lambda server: server.encode_texts(rows, encoder), rows)
+
+    def speech_version(self) -> str:
+        self._healthy_server()
+        return "+".join(sorted({server.speech_version for server in self._servers} - {""}))
+
+    def recognise(self, sound: np.ndarray) -> Hypotheses:
+        return self._call(lambda server: server.recognise(sound), sound)
+
+    def beam_search(self, contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
+        return self._call(lambda server: server.beam_search(contexts, barred_phrases), contexts)
+
+    def _call(self, request: Callable[[_Server], T], rows: np.ndarray) -> T:
+        """Blames the input only if a server refuses it twice and answers the known one between."""
+        for _ in range(2):
+            server = self._healthy_server()
+            try:
+                return request(server)
+            except InferenceServerException as error:
+                server.fault = refusal = server.explain(error)
+                status = error.status()
+            has_begun = not any(words in str(refusal) for words in _NEVER_BEGUN)
+            if status in (_WRONG_MODEL, _TOO_SLOW) or not has_begun:
+                raise refusal
+            if status not in _GONE:
+                server.recheck(wait=True)
+            if fault := server.fault:
+                # Not sent on to another server at once: if it is the cause, it would kill them all.
+                raise ServiceCrashed(str(fault), zlib.crc32(rows.tobytes()))
+        raise BadClip(ErrorCode.INFERENCE_FAILED, f"{refusal}, though it answers other input")
+
+    def _healthy_server(self) -> _Server:
+        for server in self._servers:
+            if server.fault:
+                server.recheck(wait=all(other.fault for other in self._servers))
+        faults = [server.fault for server in self._servers]
+        healthy = [server for server, fault in zip(self._servers, faults, strict=True) if not fault]
+        if not healthy:
+            kind = DeploymentFault if isinstance(faults[0], DeploymentFault) else ServiceDown
+            raise kind("; ".join(map(str, faults)), "triton")
+        return healthy[next(self._turns) % len(healthy)]

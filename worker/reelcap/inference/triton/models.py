@@ -1,0 +1,206 @@
+"""What runs inside Triton's Python backend. model_repo/ holds the tensors' names and shapes."""
+
+import json
+import os
+import traceback
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import triton_python_backend_utils as triton
+
+from reelcap.bundles.captioner_bundle import Bundle
+from reelcap.bundles.encoders import (
+    ENCODERS,
+    Encoder,
+)
+from reelcap.errors import DeploymentFault
+from reelcap.inference.local import (
+    EncoderRunner,
+    LocalEncoders,
+    load_recogniser,
+)
+from reelcap.inference.triton.registry import BundleRegistry
+from reelcap.settings import ServeSettings
+from reelcap.util.lazy import Lazy
+from reelcap.util.processes import usable_cores
+
+Tensors = dict[str, np.ndarray]
+T = TypeVar("T")
+
+
+class _BatchingModel:
+    """Joins the requests that can run together, and answers each on its own."""
+
+    def initialize(self, arguments: dict[str, str]) -> None:
+        if np.lib.NumpyVersion(np.__version__) >= "2.0.0":
+            raise RuntimeError("under numpy 2 this backend reads zeros; install reelcap[serve]")
+        on_gpu = arguments["model_instance_kind"] == "GPU"
+        device = f"cuda:{arguments['model_instance_device_id']}" if on_gpu else "cpu"
+        self.load(device, ServeSettings.load())
+        self.self_test()
+
+    def execute(self, requests: Sequence[Any]) -> list[Any]:
+        batches: dict[Hashable, dict[int, np.ndarray]] = defaultdict(dict)
+        replies = {}
+        for slot, request in enumerate(requests):
+            try:
+                kind, rows = self.read(request, json.loads(request.parameters() or "{}"))
+                batches[kind][slot] = rows
+            except ValueError as error:
+                replies[slot] = _refusal(error, triton.TritonError.INVALID_ARG)
+            except DeploymentFault as error:
+                replies[slot] = _refusal(error, triton.TritonError.NOT_FOUND)
+        for kind, batch in batches.items():
+            replies.update(zip(batch, self._answer(kind, list(batch.values())), strict=True))
+        return [replies[slot] for slot in range(len(requests))]
+
+    def _answer(self, kind: Any, batch: list[np.ndarray]) -> list[Any]:
+        try:
+            outputs = self.run(kind, np.concatenate(batch))
+        except Exception as error:
+            if len(batch) > 1:  # spare the others
+                return [reply for rows in batch for reply in self._answer(kind, [rows])]
+            self._exit_if_broken()
+            return [_refusal(error, triton.TritonError.INTERNAL)]
+        ends = np.cumsum([len(rows) for rows in batch])
+        return [
+            triton.InferenceResponse(
+                [triton.Tensor(name, rows[start:end]) for name, rows in outputs.items()]
+            )
+            for start, end in zip([0, *ends], ends, strict=False)
+        ]
+
+    def _exit_if_broken(self) -> None:
+        """After a CUDA fault nothing works, yet Triton stays healthy. Dying gets us restarted."""
+        try:
+            self.self_test()
+        except Exception:
+            traceback.print_exc()
+            os._exit(1)
+
+    def load(self, device: str, settings: ServeSettings) -> None:
+        raise NotImplementedError
+
+    def read(self, request: Any, parameters: dict[str, Any]) -> tuple[Hashable, np.ndarray]:
+        """What a request must share with others to join them, and its rows."""
+        raise NotImplementedError
+
+    def run(self, kind: Any, rows: np.ndarray) -> Tensors:
+        raise NotImplementedError
+
+    def self_test(self) -> None:
+        raise NotImplementedError
+
+
+class FrameEncoderModel(_BatchingModel):
+    def load(self, device: str, settings: ServeSettings) -> None:
+        bundle = Bundle.load(settings.model)
+        self._encoders, self._default = LocalEncoders(device, settings), bundle.convnet
+        for encoder in bundle.encoders({}):
+            self._encoders.network(encoder).get()
+
+    def read(self, request: Any, parameters: dict[str, Any]) -> tuple[Hashable, np.ndarray]:
+        encoder, frames = _asked_for(parameters, self._default), _input(request, "frames_rgb")
+        if frames.shape[1:3] != (encoder.side, encoder.side):
+            raise ValueError(f"{encoder.version} takes frames of {encoder.side} pixels a side")
+        return _if_ready(self._encoders.network(encoder), encoder.version), frames
+
+    def run(self, kind: EncoderRunner, rows: np.ndarray) -> Tensors:
+        precision = np.full((len(rows), 1), kind.precision.encode(), object)
+        return {"features": kind(rows), "precision": precision}
+
+    def self_test(self) -> None:
+        side = self._default.side
+        self._encoders.encode_frames(np.zeros((1, side, side, 3), np.uint8), self._default)
+
+
+class TextEncoderModel(_BatchingModel):
+    def load(self, device: str, settings: ServeSettings) -> None:
+        self._encoders = LocalEncoders(device, settings)
+        self._default = Bundle.load(settings.model).convnet.require_text_tower()
+
+    def read(self, request: Any, parameters: dict[str, Any]) -> tuple[Hashable, np.ndarray]:
+        encoder = _asked_for(parameters, self._default)
+        return _if_ready(self._encoders.network(encoder), encoder.version), _input(request, "texts")
+
+    def run(self, kind: Callable[[list[str]], np.ndarray], rows: np.ndarray) -> Tensors:
+        return {"vectors": kind([text.decode() for text in rows[:, 0]])}
+
+    def self_test(self) -> None:
+        for network in self._encoders.networks.values():
+            if network.loaded:
+                network.loaded(["a video"])
+
+
+class SpeechRecogniserModel(_BatchingModel):
+    def load(self, device: str, settings: ServeSettings) -> None:
+        self._source = source = settings.speech_model
+        self._recogniser = Lazy(partial(load_recogniser, source, device, settings))
+        self._threads = ThreadPoolExecutor(usable_cores())
+
+    def read(self, request: Any, parameters: dict[str, Any]) -> tuple[Hashable, np.ndarray]:
+        sounds = _input(request, "sound")  # of different lengths, so they join only as objects
+        return _if_ready(self._recogniser, self._source), np.fromiter(sounds, object, len(sounds))
+
+    def run(self, kind: Any, rows: np.ndarray) -> Tensors:
+        heard = [[json.dumps(hypotheses).encode()] for hypotheses in self._threads.map(kind, rows)]
+        version = np.full((len(rows), 1), kind.version.encode(), object)
+        return {"hypotheses": np.array(heard, object), "version": version}
+
+    def self_test(self) -> None:
+        if self._recogniser.loaded:
+            self._recogniser.loaded(np.zeros(1, np.int16))
+
+
+class CaptionerModel(_BatchingModel):
+    def load(self, device: str, settings: ServeSettings) -> None:
+        self._registry = BundleRegistry(device, settings)
+
+    def read(self, request: Any, parameters: dict[str, Any]) -> tuple[Hashable, np.ndarray]:
+        version = parameters.get("bundle_version", self._registry.default_version)
+        contexts, width = _input(request, "contexts"), self._registry.get(version).context_width
+        if contexts.shape[1] != width or not np.isfinite(contexts).all():
+            raise ValueError(f"each context must be {width} finite numbers")
+        return (version, _input(request, "barred_phrases")[0].tobytes()), contexts
+
+    def run(self, kind: tuple[str, bytes], rows: np.ndarray) -> Tensors:
+        version, barred = kind
+        beams = self._registry.get(version).beam_search(rows, np.frombuffer(barred, np.uint64))
+        return {"words": beams.words, "log_probabilities": beams.log_probabilities}
+
+    def self_test(self) -> None:
+        version = self._registry.default_version
+        self.run(
+            (version, b""), np.zeros((1, self._registry.get(version).context_width), np.float32)
+        )
+
+
+def _asked_for(parameters: dict[str, Any], default: Encoder) -> Encoder:
+    encoder = ENCODERS.get(version := parameters.get("feature_version", default.version))
+    if encoder is None or bool(encoder.tokenizer) != bool(default.tokenizer):
+        raise DeploymentFault(f"it has no encoder {version}; upgrade it to the workers' release")
+    return encoder
+
+
+def _if_ready(network: Lazy[T], name: str) -> T:
+    """A request never waits for a load, which would hold up the requests of other workers."""
+    try:
+        loaded = network.get_nowait()
+    except Exception as error:
+        raise DeploymentFault(f"it cannot load {name}: {error}") from error
+    if loaded is None:
+        raise DeploymentFault(f"it is preparing {name}")
+    return loaded
+
+
+def _input(request: Any, name: str) -> np.ndarray:
+    array: np.ndarray = triton.get_input_tensor_by_name(request, name).as_numpy()
+    return array
+
+
+def _refusal(error: Exception, code: Any) -> Any:
+    return triton.InferenceResponse(error=triton.TritonError(str(error), code))

@@ -1,0 +1,24 @@
+"""MiniLM, a six-layer BERT, which embeds transcripts for the genre model."""
+
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from transformers import BertConfig, BertModel
+
+from reelcap.bundles.encoders import Encoder
+from reelcap.models.hub import fetch
+
+
+class MiniLM(nn.Module):
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        width = encoder.width
+        self.bert = BertModel(
+            BertConfig(hidden_size=width, intermediate_size=4 * width, num_hidden_layers=6)
+        )
+        weights = load_file(fetch(encoder.weights))
+        self.bert.load_state_dict({name: weights[name] for name in self.bert.state_dict()})
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """(texts, length) ids, with no padding -> (texts, 384), not normalised."""
+        vectors: Tensor = self.bert.encoder(self.bert.embeddings(tokens)).last_hidden_state.mean(1)
+        return vectors

@@ -1,0 +1,1 @@
+"""One clip's stages in order, and the scheduling of many clips."""

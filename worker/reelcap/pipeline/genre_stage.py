@@ -1,0 +1,72 @@
+"""A clip's genres: from the transcript that its event gives, or else from its own sound."""
+
+import threading
+from functools import partial
+
+import numpy as np
+
+from reelcap.bundles.genre_bundle import GenreBundle
+from reelcap.cache.entries import CachedSpeech
+from reelcap.errors import BadClip
+from reelcap.genres.tagger import GenreTagger
+from reelcap.inference import Hypotheses, Inference
+from reelcap.messages import CaptionEvent, ClipEvent, Genre
+from reelcap.metrics import timed
+from reelcap.settings import PipelineSettings
+from reelcap.sources.opener import Media
+from reelcap.speech.confusions import transcript_of
+from reelcap.speech.transcripts import Transcript
+from reelcap.video.decoder_pool import DecoderPool
+from reelcap.video.protocol import SoundRequest
+
+
+class GenreStage:
+    def __init__(
+        self, settings: PipelineSettings, inference: Inference, decoders: DecoderPool
+    ) -> None:
+        self._is_speech_on, self._inference, self._decoders = settings.speech, inference, decoders
+        bundle = GenreBundle.load(settings.genre_model)
+        self._tagger = GenreTagger(bundle, partial(inference.encode_texts, encoder=bundle.encoder))
+
+    def needs_speech(self, event: ClipEvent) -> bool:
+        return self._is_speech_on and not (event.transcript or "").strip()
+
+    def transcribe(
+        self, media: Media, window: SoundRequest, cancelled: threading.Event
+    ) -> CachedSpeech:
+        windows: list[Hypotheses] = []
+
+        @timed("speech")
+        def recognise(sound: np.ndarray) -> None:
+            windows.append(self._inference.recognise(sound))
+
+        try:
+            with timed("decode"):
+                self._decoders.listen(media.file, window, cancelled, recognise)
+        except BadClip as error:  # the picture still deserves its caption
+            return CachedSpeech(has_sound=True, transcript=Transcript(""), failure=error.message)
+        return CachedSpeech(has_sound=bool(windows), transcript=transcript_of(windows))
+
+    def with_genres(
+        self, caption: CaptionEvent, event: ClipEvent, speech: CachedSpeech | None
+    ) -> CaptionEvent:
+        if speech is None and event.transcript is None:
+            return caption
+        transcript = speech.transcript if speech else Transcript(event.transcript or "")
+        with timed("genres"):
+            (genres,) = self._tagger.tag([transcript])
+        fields = {
+            "genres": [Genre(genre=each.genre, score=round(each.score, 4)) for each in genres],
+            "genre_model_version": self._tagger.version if genres else None,
+            "transcript": (transcript.text or None) if speech else None,
+            "warnings": caption.warnings if genres else [*caption.warnings, _why_none(speech)],
+        }
+        return caption.model_copy(update=fields)
+
+
+def _why_none(speech: CachedSpeech | None) -> str:
+    if speech is None:
+        return "no genres: the transcript has no words"
+    if speech.failure:
+        return f"no genres: the sound cannot be read ({speech.failure})"
+    return f"no genres: {'no speech was heard' if speech.has_sound else 'there is no sound'}"

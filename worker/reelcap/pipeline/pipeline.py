@@ -1,0 +1,210 @@
+"""A clip event in, a result out. The command, the library and the worker all run this."""
+
+import concurrent.futures
+import time
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from functools import partial
+from weakref import WeakSet
+
+import numpy as np
+
+from reelcap.bundles.captioner_bundle import Bundle
+from reelcap.bundles.encoders import Encoder
+from reelcap.cache.clip_cache import ClipCache
+from reelcap.cache.entries import (
+    CachedCandidates,
+    CachedFeatures,
+    CachedSpeech,
+    Entry,
+    candidates_key,
+    features_key,
+    speech_key,
+)
+from reelcap.cache.stores import Store
+from reelcap.captioning.candidates import SceneCandidates
+from reelcap.captioning.features import mean_pool
+from reelcap.captioning.generator import MAX_BATCH_SEGMENTS, SentenceGenerator
+from reelcap.captioning.labels import Labels
+from reelcap.captioning.vote import outside_tags
+from reelcap.errors import BadClip, ErrorCode, TryAgain
+from reelcap.inference import Inference
+from reelcap.messages import CaptionEvent, ClipEvent, ClipFailure, Result
+from reelcap.metrics import timed
+from reelcap.pipeline.features import FeatureExtractor, FrameFeatures
+from reelcap.pipeline.genre_stage import GenreStage
+from reelcap.pipeline.results import ResultMaker
+from reelcap.pipeline.scenes import Scene, find_scenes
+from reelcap.settings import PipelineSettings
+from reelcap.sources.opener import Media, SourceOpener
+from reelcap.sources.trust import Trust
+from reelcap.sources.uris import without_secrets
+from reelcap.util.jobs import Job, stop_if
+from reelcap.util.outages import Outage, backoff_seconds
+from reelcap.video.decoder_pool import DecoderLost, DecoderPool
+from reelcap.video.protocol import Sampling, SoundRequest
+
+_DECODER_ATTEMPTS = 2  # something else may have killed the first
+_CLOSE_SECONDS = 2
+
+
+class Pipeline:
+    def __init__(
+        self,
+        settings: PipelineSettings,
+        bundle: Bundle,
+        inference: Inference,
+        store: Store,
+        trust: Trust | None = None,
+    ) -> None:
+        self._settings, self._inference, self._store = settings, inference, store
+        self._generator = SentenceGenerator(bundle, inference.beam_search, settings)
+        self._encoders = bundle.encoders(settings.rerankers)
+        self._feature_mean = bundle.arrays["means.first"]
+        encode_labels = partial(inference.encode_texts, encoder=bundle.convnet.require_text_tower())
+        labels = Labels(settings.labels, encode_labels, bundle.part("means"))
+        self._results = ResultMaker(bundle, labels, settings.gender_neutral)
+        self._sources = SourceOpener(trust, settings.max_bytes)
+        self._source_outage = Outage("sources answer again")
+        self._decoders = DecoderPool(settings)
+        self._extractor = FeatureExtractor(self._decoders, inference.encode_frames)
+        self._genre_stage = GenreStage(settings, inference, self._decoders)
+        self._jobs: WeakSet[Job[Result]] = WeakSet()
+        self.max_running = 4 * self._decoders.size  # enough at once to keep every core busy
+
+    def submit(self, event: ClipEvent) -> Job[Result]:
+        """Starts at once. The outcome raises `ServiceDown` if the clip is not to blame."""
+        job: Job[Result] = Job(
+            lambda job: self._result(event, job), self._settings.max_work_seconds
+        )
+        self._jobs.add(job)
+        return job
+
+    def forget(self, clip_id: str) -> Job[None]:
+        return Job(lambda _: self._store.forget_tags(clip_id))
+
+    def close(self) -> None:
+        jobs = list(self._jobs)
+        for job in jobs:
+            job.cancel()
+        concurrent.futures.wait([job.outcome for job in jobs], _CLOSE_SECONDS)
+        self._decoders.close()
+
+    def _result(self, event: ClipEvent, job: Job[Result]) -> Result:
+        try:
+            return self._caption_with_retries(event, job)
+        except BadClip as error:
+            return _failure(event, error)
+        except CancelledError:
+            if not job.cancelled.is_overdue():
+                raise
+            problem = f"it took longer than max_work_seconds ({self._settings.max_work_seconds:g})"
+            return _failure(event, BadClip(ErrorCode.LIMIT_EXCEEDED, problem))
+
+    def _caption_with_retries(self, event: ClipEvent, job: Job[Result]) -> CaptionEvent:
+        attempts, decoders_lost, give_up_at = 0, 0, None
+        while True:
+            attempts += 1
+            try:
+                caption = self._caption(event, job)
+            except BadClip as error:
+                decoders_lost += 1
+                if not isinstance(error, DecoderLost) or decoders_lost == _DECODER_ATTEMPTS:
+                    raise BadClip(error.code, error.message, attempts) from None
+            except TryAgain as error:
+                give_up_at = give_up_at or time.monotonic() + self._settings.source_retry_seconds
+                if time.monotonic() >= give_up_at:
+                    raise BadClip(ErrorCode.SOURCE_UNAVAILABLE, str(error), attempts) from None
+                self._source_outage.report(f"will try again: {error}")
+                job.cancelled.wait(backoff_seconds(attempts, longest_seconds=15))
+                stop_if(job.cancelled)
+            else:
+                if give_up_at:
+                    self._source_outage.end()
+                return caption
+
+    def _caption(self, event: ClipEvent, job: Job[Result]) -> CaptionEvent:
+        cache = ClipCache(self._store)
+        versions = self._versions(event)  # If Triton is down, this fails before any download.
+        # The file stays open to the end, so that a scene can be decoded again with no download.
+        with timed("fetch"), self._sources.open(event.uri, job.cancelled) as media:
+            shots, speech = self._analyse(event, media, versions, cache, job)
+            facts, shot_starts = shots[0].facts, shots[0].shot_starts_seconds
+            bounds = [event.start_seconds or 0.0, *shot_starts[1:], facts.end_seconds]
+            with timed("rerank"):
+                scenes = find_scenes(bounds, [each.features for each in shots], self._feature_mean)
+                outside = outside_tags(event.tags or [], cache.outside_tags(event.clip_id))
+                candidates = self._candidates(scenes, cache, job)
+                caption = self._results.caption_event(
+                    event, facts, scenes, candidates, outside, cache.warnings
+                )
+        return self._genre_stage.with_genres(caption, event, speech)
+
+    def _versions(self, event: ClipEvent) -> tuple[str, str]:
+        """The encoders' precision and the speech model's version, which cache keys include."""
+        inference, needs_speech = self._inference, self._genre_stage.needs_speech(event)
+        return inference.precision(), inference.speech_version() if needs_speech else ""
+
+    def _analyse(
+        self,
+        event: ClipEvent,
+        media: Media,
+        versions: tuple[str, str],
+        cache: ClipCache,
+        job: Job[Result],
+    ) -> tuple[list[CachedFeatures], CachedSpeech | None]:
+        """Gives each encoder's features and any speech, from the cache where they are in it."""
+        start, end = event.start_seconds or 0.0, event.end_seconds
+        stride = event.frame_stride or self._settings.frame_stride
+        sampling = Sampling(self._encoders[0].side, start, end, stride, self._settings.every_sample)
+        keys = {e: features_key(media.digest, sampling, versions[0], e) for e in self._encoders}
+        shots = {e: entry for e in keys if (entry := cache.read(CachedFeatures, keys[e]))}
+        fresh: dict[str, Entry] = {}
+        if missing := [encoder for encoder in keys if encoder not in shots]:
+            shots |= self._shot_features(media, sampling, missing, job)
+            fresh = {keys[encoder]: shots[encoder] for encoder in missing}
+
+        window, speech = SoundRequest(start, end), None
+        key = speech_key(media.digest, window, versions[1])
+        if self._genre_stage.needs_speech(event) and not (speech := cache.read(CachedSpeech, key)):
+            speech = self._genre_stage.transcribe(media, window, job.cancelled)
+            if not speech.failure:
+                fresh[key] = speech
+
+        # An entry is stored only if neither the file nor the server changed while it was made.
+        media.check_unchanged()
+        if fresh and self._versions(event) == versions:
+            for key, made in fresh.items():
+                cache.write(key, made)
+        return [shots[encoder] for encoder in self._encoders], speech
+
+    def _shot_features(
+        self, media: Media, sampling: Sampling, encoders: list[Encoder], job: Job[Result]
+    ) -> dict[Encoder, CachedFeatures]:
+        sums: dict[Encoder, dict[float, np.ndarray]] = {encoder: {} for encoder in encoders}
+
+        def add(encoder: Encoder, shot_start: float, frames: FrameFeatures) -> None:
+            sums[encoder][shot_start] = sums[encoder].get(shot_start, 0) + frames.weighted_sum()
+
+        facts = self._extractor.extract(media, sampling, encoders, job, add)
+        return {encoder: CachedFeatures.of(facts, by_shot) for encoder, by_shot in sums.items()}
+
+    def _candidates(
+        self, scenes: list[Scene], cache: ClipCache, job: Job[Result]
+    ) -> Iterator[tuple[np.ndarray, SceneCandidates]]:
+        """Works through the scenes that are not blank a batch at a time, to bound memory."""
+        seen = [scene.features for scene in scenes if not scene.is_blank]
+        for first in range(0, len(seen), MAX_BATCH_SEGMENTS):
+            stop_if(job.cancelled)
+            features = mean_pool(seen[first : first + MAX_BATCH_SEGMENTS])
+            key = candidates_key(features, self._generator.version)
+            if not (entry := cache.read(CachedCandidates, key)):
+                cache.write(
+                    key, entry := CachedCandidates(scenes=self._generator.generate(features))
+                )
+            yield from zip(features.first, entry.scenes, strict=True)
+
+
+def _failure(event: ClipEvent, cause: BadClip) -> ClipFailure:
+    uri = without_secrets(event.uri)
+    return ClipFailure.of(cause, clip_id=event.clip_id, uri=uri, metadata=event.metadata)

@@ -1,0 +1,154 @@
+"""Builds the `CaptionEvent` from a clip's scenes. Cache hits and misses both end here."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import groupby
+
+import numpy as np
+
+from reelcap.bundles.captioner_bundle import Bundle
+from reelcap.captioning.candidates import SceneCandidates
+from reelcap.captioning.labels import Labels
+from reelcap.captioning.rerankers import by_outside_tags
+from reelcap.captioning.vote import joined
+from reelcap.captioning.wording import without_gender
+from reelcap.messages import Alternative, CaptionEvent, ClipEvent, Segment, Tag, Video
+from reelcap.pipeline.scenes import Scene
+from reelcap.sources.uris import without_secrets
+from reelcap.util.arrays import unit
+from reelcap.video.protocol import VideoFacts
+
+_NOTHING_TO_SEE = "there is nothing to see: the video is blank, noise or a test pattern"
+
+Candidates = Iterator[
+    tuple[np.ndarray, SceneCandidates]
+]  # of the scenes that are not blank, with their features
+
+
+@dataclass(frozen=True)
+class _Part:
+    start_seconds: float
+    end_seconds: float
+    feature_sum: np.ndarray | None  # (feature,), weighted by duration
+    alternatives: list[tuple[str, float]]
+    confidence: float
+    tags: list[Tag]
+
+    @property
+    def caption(self) -> str | None:
+        return self.alternatives[0][0] if self.alternatives else None
+
+
+@dataclass(frozen=True)
+class ResultMaker:
+    bundle: Bundle
+    labels: Labels
+    gender_neutral: bool
+
+    def caption_event(
+        self,
+        event: ClipEvent,
+        facts: VideoFacts,
+        scenes: list[Scene],
+        candidates: Candidates,
+        outside_tags: Mapping[str, float],
+        store_warnings: set[str],
+    ) -> CaptionEvent:
+        each_scene = (self._part(scene, candidates, outside_tags) for scene in scenes)
+        parts = [_merged(list(same)) for _, same in groupby(each_scene, lambda part: part.caption)]
+        whole = _total(parts)
+        main = max(parts, key=lambda part: _importance(part, whole))
+        warnings = [*facts.warnings, *store_warnings]
+        if main.caption is None:
+            warnings.append(_NOTHING_TO_SEE if whole is None else "every sentence was blocked")
+        return CaptionEvent(
+            event_id=hashlib.sha256(event.model_dump_json().encode()).hexdigest()[:32],
+            clip_id=event.clip_id,
+            uri=without_secrets(event.uri),
+            caption=main.caption,
+            confidence=main.confidence,
+            tags=main.tags,
+            alternatives=[Alternative(caption=c, score=round(s, 4)) for c, s in main.alternatives],
+            segments=[_segment(part, event) for part in parts],
+            embedding=_embedding(whole, event),
+            embedding_version=self.bundle.convnet.version if event.include_embedding else None,
+            video=Video(
+                duration_seconds=round(facts.duration_seconds, 3),
+                width=facts.width,
+                height=facts.height,
+                frames_sampled=facts.frames_sampled,
+            ),
+            model_version=self.bundle.version,
+            warnings=warnings,
+            metadata=event.metadata,
+        )
+
+    def _part(self, scene: Scene, candidates: Candidates, outside: Mapping[str, float]) -> _Part:
+        start, end = scene.start_seconds, scene.end_seconds
+        if scene.is_blank:
+            return _Part(start, end, None, [], 0, joined(self.bundle.lexicon, outside))
+        feature, generated = next(candidates)
+        ranked = by_outside_tags(generated.candidates, outside, self.bundle.lexicon)
+        sentences = self._worded({candidate.sentence: score for score, candidate in ranked})
+        return _Part(
+            start,
+            end,
+            feature_sum=feature * max(end - start, 1e-3),
+            alternatives=list(sentences.items()),
+            confidence=round(ranked[0][1].confidence, 4) if ranked else 0,
+            tags=joined(
+                self.bundle.lexicon,
+                self._worded(generated.tags),
+                self.labels.scores(feature),
+                outside,
+            ),
+        )
+
+    def _worded(self, best_first: dict[str, float]) -> dict[str, float]:
+        if not self.gender_neutral:
+            return best_first
+        worded: dict[str, float] = {}
+        for text, score in best_first.items():
+            worded.setdefault(without_gender(text), score)
+        return worded
+
+
+def _merged(neighbours: list[_Part]) -> _Part:
+    return replace(
+        max(neighbours, key=lambda part: part.end_seconds - part.start_seconds),
+        start_seconds=neighbours[0].start_seconds,
+        end_seconds=neighbours[-1].end_seconds,
+        feature_sum=_total(neighbours),
+    )
+
+
+def _total(parts: list[_Part]) -> np.ndarray | None:
+    sums = [part.feature_sum for part in parts if part.feature_sum is not None]
+    return reduce(np.add, sums) if sums else None
+
+
+def _importance(part: _Part, whole: np.ndarray | None) -> float:
+    """The main content is long, and like the rest."""
+    if part.caption is None or part.feature_sum is None or whole is None:
+        return -math.inf
+    return float(part.feature_sum @ whole)
+
+
+def _segment(part: _Part, event: ClipEvent) -> Segment:
+    return Segment(
+        start_seconds=round(part.start_seconds, 3),
+        end_seconds=round(part.end_seconds, 3),
+        caption=part.caption,
+        confidence=part.confidence,
+        tags=part.tags,
+        embedding=_embedding(part.feature_sum, event),
+    )
+
+
+def _embedding(feature_sum: np.ndarray | None, event: ClipEvent) -> list[float] | None:
+    if feature_sum is None or not event.include_embedding:
+        return None
+    return [round(value, 5) for value in unit(feature_sum).tolist()]

@@ -1,0 +1,165 @@
+"""From a URI to an open file and the digest of its bytes."""
+
+import errno
+import hashlib
+import os
+import stat
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+from urllib.parse import unquote
+
+from reelcap.errors import BadClip, DeploymentFault, ErrorCode, TryAgain
+from reelcap.sources.http import BLOCK_BYTES, DownloadTarget, check_size, download
+from reelcap.sources.trust import Trust
+from reelcap.sources.uris import scheme_of
+from reelcap.util.jobs import stop_if
+
+if TYPE_CHECKING:
+    from reelcap.sources.s3 import S3
+
+
+@dataclass(frozen=True)
+class Media:
+    file: BinaryIO
+    digest: str
+    fingerprint: tuple[int, int]  # Its size and time of change when it was opened.
+
+    def check_unchanged(self) -> None:
+        if _fingerprint(self.file) != self.fingerprint:
+            raise TryAgain("the file changed while it was read")
+
+
+@dataclass(frozen=True)
+class SourceOpener:
+    trust: Trust | None = None  # None for a user's own command, which may read what they may
+    max_bytes: int = 2**63
+
+    @contextmanager
+    def open(self, uri: str, cancelled: threading.Event) -> Iterator[Media]:
+        """Raises `TryAgain` on leaving if the file changed meanwhile, whatever else happened."""
+        with self._fetch(uri, cancelled) as file:
+            before = _fingerprint(file)
+            media = Media(file, _digest(file, cancelled), before)
+            try:
+                yield media
+            except BadClip:
+                media.check_unchanged()  # it may have been half written
+                raise
+            media.check_unchanged()
+
+    @contextmanager
+    def _fetch(self, uri: str, cancelled: threading.Event) -> Iterator[BinaryIO]:
+        scheme = scheme_of(uri)
+        if scheme in ("", "file"):
+            with self._open_file(local_path(uri)) as file:
+                yield file
+        elif scheme in ("http", "https", "s3"):
+            with _nameless_file() as file:
+                body = DownloadTarget(file, self.max_bytes, cancelled)
+                self._read_s3(uri, body) if scheme == "s3" else download(uri, body, self.trust)
+                yield file
+        else:
+            message = f"cannot read {scheme}: URIs; give a path, or a file, http(s) or s3 URL"
+            raise BadClip(ErrorCode.UNSUPPORTED_SOURCE, message)
+
+    def _read_s3(self, uri: str, into: DownloadTarget) -> None:
+        bucket, _, key = uri[len("s3://") :].partition("/")
+        if self.trust:
+            self.trust.check_bucket(bucket)
+        try:
+            self._s3.read(bucket, key, into)
+        except DeploymentFault as fault:
+            if self.trust:
+                raise
+            # A command cannot wait to be mended, and its other inputs should still be done.
+            raise BadClip(ErrorCode.SOURCE_DENIED, str(fault)) from None
+
+    @cached_property
+    def _s3(self) -> "S3":
+        from reelcap.sources.s3 import S3  # boto3 is slow to import
+
+        return S3()
+
+    def _open_file(self, path: Path) -> BinaryIO:
+        if "\0" in str(path):
+            raise BadClip(ErrorCode.UNSUPPORTED_SOURCE, "the path holds a NUL character")
+        flags = os.O_RDONLY | os.O_NONBLOCK  # opening a pipe would wait for ever
+        if self.trust:
+            path, flags = self.trust.locate(path), flags | os.O_NOFOLLOW
+        try:
+            status = path.stat()
+            if stat.S_ISDIR(status.st_mode):
+                problem = "a folder is no clip; if it was searched, no video could be listed in it"
+                raise BadClip(ErrorCode.NOT_A_VIDEO, problem)
+            if not stat.S_ISREG(status.st_mode):
+                raise BadClip(ErrorCode.NOT_A_VIDEO, "the path is not a regular file")
+            if not status.st_size:
+                raise BadClip(ErrorCode.NOT_A_VIDEO, "the file is empty")
+            check_size(status.st_size, self.max_bytes)
+            return open(os.open(path, flags), "rb", buffering=0)
+        except OSError as error:
+            if self.trust:
+                self.trust.locate(path)  # the root may have gone just now
+            raise _open_error(error) from None
+
+
+def local_path(uri: str) -> Path:
+    if not scheme_of(uri):
+        return Path(uri)
+    path = uri[len("file:") :]
+    if path.startswith("//"):
+        host, _, rest = path[2:].partition("/")
+        if host.lower() not in ("", "localhost"):
+            message = "a file: URL cannot name a host; write file:///path"
+            raise BadClip(ErrorCode.UNSUPPORTED_SOURCE, message)
+        path = f"/{rest}"
+    return Path(unquote(path, errors="surrogateescape"))
+
+
+def _open_error(error: OSError) -> Exception:
+    message = f"cannot open the file: {error.strerror}"
+    if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP):
+        return BadClip(ErrorCode.SOURCE_NOT_FOUND, message)
+    if isinstance(error, PermissionError):
+        return BadClip(ErrorCode.SOURCE_DENIED, message)
+    return TryAgain(message)
+
+
+@contextmanager
+def _nameless_file() -> Iterator[BinaryIO]:
+    """Having no name, it is gone with the process, however that ends."""
+    try:
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+    except OSError as error:
+        raise DeploymentFault(f"cannot make a file in TMPDIR: {error.strerror}") from None
+    try:
+        yield file
+    finally:
+        with suppress(OSError):  # on a full disk, closing tries the failed write again
+            file.close()
+
+
+def _digest(file: BinaryIO, cancelled: threading.Event) -> str:
+    digest = hashlib.sha256()
+    try:
+        file.seek(0)
+        while block := file.read(BLOCK_BYTES):
+            stop_if(cancelled)
+            digest.update(block)
+    except OSError as error:
+        raise TryAgain(f"cannot read the file: {error.strerror}") from None
+    return digest.hexdigest()
+
+
+def _fingerprint(file: BinaryIO) -> tuple[int, int]:
+    try:
+        status = os.fstat(file.fileno())
+    except OSError as error:
+        raise TryAgain(f"cannot read the file: {error.strerror}") from None
+    return status.st_size, status.st_mtime_ns

@@ -1,0 +1,1 @@
+"""From subtitles, or a recogniser's hypotheses, to transcripts."""

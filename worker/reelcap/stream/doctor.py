@@ -1,0 +1,126 @@
+"""Tries what a worker needs, as a worker would, and says how to mend what fails."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import closing
+from difflib import get_close_matches
+from typing import Literal, NamedTuple
+
+from reelcap.bundles.captioner_bundle import Bundle
+from reelcap.bundles.genre_bundle import GenreBundle
+from reelcap.cache.redis_store import RedisStore
+from reelcap.errors import DeploymentFault, ReelcapError, ServiceDown
+from reelcap.inference.triton.client import TritonInference
+from reelcap.settings import CaptionerSettings, ServeSettings, WorkerSettings
+from reelcap.sources.trust import Trust
+from reelcap.stream import topics
+from reelcap.stream.transactions import Transactions
+
+_SHORT_RETENTION_SECONDS = 86_400
+
+
+class Finding(NamedTuple):
+    verdict: Literal["ok", "warn", "FAIL"]
+    subject: str
+    text: str
+    remedy: str = ""
+
+
+def findings(settings: WorkerSettings) -> Iterator[Finding]:
+    """It makes no topic, and sends no record."""
+    yield from _variables()
+    for subject, check, remedy in [
+        ("Kafka", _kafka, "check the broker, and the REELCAP_KAFKA_* settings"),
+        ("models", _models, "set REELCAP_MODEL and REELCAP_GENRE_MODEL to bundles, or unset them"),
+        ("Redis", _redis, "start it, or set REELCAP_REDIS_URL"),
+    ]:
+        try:
+            yield from check(settings)
+        except ReelcapError as error:
+            yield Finding("FAIL", subject, str(error), remedy)
+    yield from _media_roots(settings)
+
+
+def _variables() -> Iterator[Finding]:
+    kinds = (WorkerSettings, ServeSettings, CaptionerSettings)
+    known = {f"REELCAP_{name.upper()}" for kind in kinds for name in kind.model_fields}
+    for name in sorted(os.environ):
+        if name.startswith("REELCAP_") and name.upper() not in known:
+            (nearest,) = get_close_matches(name, known, 1, cutoff=0)
+            yield Finding("warn", "settings", f"{name} is no setting", f"try {nearest}")
+
+
+def _kafka(settings: WorkerSettings) -> Iterator[Finding]:
+    counts = topics.partition_counts(settings)
+    yield Finding("ok", "Kafka", f"{','.join(settings.kafka_bootstrap)} answers")
+    for name in settings.topics:
+        if name in counts:
+            yield Finding("ok", "topic", f"{name} has {counts[name]} partitions")
+        else:
+            remedy = "check the name and this login's rights, or let a worker create it"
+            yield Finding("FAIL", "topic", f"{name} is missing", remedy)
+    if settings.input_topic in counts:
+        seconds = topics.input_retention_seconds(settings)
+        if seconds < _SHORT_RETENTION_SECONDS:
+            text = f"{settings.input_topic} drops events after {seconds / 3600:.2g} hours"
+            yield Finding("warn", "topic", text, "raise its retention.ms above your longest outage")
+    yield _transactions(settings)
+
+
+def _transactions(settings: WorkerSettings) -> Finding:
+    try:
+        with closing(Transactions(settings, f"{settings.group_id}-{uuid.uuid4()}")) as sink:
+            sink.open()
+    except ServiceDown as error:
+        remedy = (
+            f"allow transactional ids that start with {settings.group_id}-, and have as many "
+            "brokers as transaction.state.log.replication.factor"
+        )
+        return Finding("FAIL", "transactions", str(error), remedy)
+    return Finding("ok", "transactions", "a producer can start them")
+
+
+def _models(settings: WorkerSettings) -> Iterator[Finding]:
+    bundle, genres = Bundle.load(settings.model), GenreBundle.load(settings.genre_model)
+    yield Finding("ok", "models", f"captions by {bundle.version}, genres by {genres.version}")
+    for url in settings.triton_url:
+        try:
+            triton = TritonInference(bundle, settings.model_copy(update={"triton_url": (url,)}))
+            text = f"{url} serves {bundle.version}, with the ConvNet in {triton.precision()}"
+            yield Finding("ok", "Triton", text)
+        except DeploymentFault as error:
+            remedy = "run `reelcap serve` with this release and bundle; if it is preparing, wait"
+            yield Finding("FAIL", "model version", str(error), remedy)
+        except ReelcapError as error:
+            remedy = "run `reelcap serve`; REELCAP_TRITON_URL must name its gRPC port"
+            yield Finding("FAIL", "Triton", str(error), remedy)
+
+
+def _redis(settings: WorkerSettings) -> Iterator[Finding]:
+    store = RedisStore(settings.redis_url.get_secret_value(), settings.cache_seconds)
+    store.outside_tags("doctor")
+    yield Finding("ok", "Redis", "it answers")
+    try:
+        policy = store.eviction_policy()
+    except ServiceDown:  # a worker needs no right to ask
+        text = "it does not tell its maxmemory-policy"
+        yield Finding("warn", "Redis", text, "see that it is volatile-lru")
+        return
+    if policy and not policy.startswith("volatile"):
+        harm = "evicts outside tags" if policy.startswith("allkeys") else "takes no more entries"
+        text = f"when full it {harm}, since its maxmemory-policy is {policy}"
+        yield Finding("warn", "Redis", text, "set that to volatile-lru")
+
+
+def _media_roots(settings: WorkerSettings) -> Iterator[Finding]:
+    if not settings.media_roots:
+        remedy = "if events name paths, set REELCAP_MEDIA_ROOTS"
+        yield Finding("warn", "media root", "there is none, so only URLs are read", remedy)
+    for root in settings.media_roots:
+        try:
+            Trust([root], []).locate(root.absolute())
+            yield Finding("ok", "media root", f"{root} can be read")
+        except ServiceDown as error:
+            remedy = "mount it where this user can read it, or change REELCAP_MEDIA_ROOTS"
+            yield Finding("FAIL", "media root", str(error), remedy)

@@ -1,1 +1,0 @@
-"""Tags: predicted from similar training videos, joined with outside ones, and cached."""

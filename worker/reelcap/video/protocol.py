@@ -1,0 +1,61 @@
+"""What passes between the pipeline and a decoder process."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Everything but the bytes that decides which frames are encoded."""
+
+    side: int
+    start_seconds: float = 0.0
+    end_seconds: float | None = None
+    frame_stride: int | None = None
+    every_sample: bool = False
+
+
+@dataclass(frozen=True)
+class SoundRequest:
+    """Asks for the sound, as arrays of up to 30 s."""
+
+    start_seconds: float = 0.0
+    end_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class StillsRequest:
+    """Asks for a picture at each time, with any black bars."""
+
+    times_seconds: tuple[float, ...]  # ascending
+    side: int
+
+
+Request = Sampling | SoundRequest | StillsRequest
+
+
+@dataclass(frozen=True)
+class FrameChunk:
+    shot_start_seconds: float
+    frames_rgb: np.ndarray  # (frames, side, side, 3), uint8
+    weights: np.ndarray  # (frames,), how many samples each frame stands for
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Sent twice a second, so that a slow decoder is told from a hung one."""
+
+    position_seconds: float
+
+
+@dataclass(frozen=True)
+class VideoFacts:
+    """The last message for a `Sampling`. For other requests it is None."""
+
+    duration_seconds: float
+    end_seconds: float  # of the part that was sampled
+    width: int
+    height: int
+    frames_sampled: int
+    warnings: tuple[str, ...]
