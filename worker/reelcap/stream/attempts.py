@@ -12,7 +12,7 @@ class Attempts(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     version: Literal[1] = 1
-    member: str = ""  # the replica at work here, unless it left in good order
+    member: str = ""  # The replica that claimed the partition; empty after a clean exit.
     starts: int = 0  # replicas that began at this offset and did not hand it on
     suspect_until: int = 0  # records before this offset run alone
     is_alone: bool = False  # the member is running the record at this offset, and nothing else

@@ -21,7 +21,7 @@ _SHORT_WAIT_MS = 250
 
 
 class InputConsumer:
-    """Raises the client's own errors."""
+    """Its methods raise kafka-python's errors, and leave it to the caller to translate them."""
 
     def __init__(self, settings: WorkerSettings) -> None:
         self._settings = settings
@@ -51,7 +51,7 @@ class InputConsumer:
         return [Record.of(fetched) for batch in batches for fetched in batch]
 
     def membership(self) -> ConsumerGroupMetadata | None:
-        """None unless the broker would fence a commit made with it once it is out of date.
+        """Returns the group's metadata only if the broker would fence a stale commit made with it.
 
         An evicted member has generation -1, which the broker accepts from anyone. In mid-rebalance
         a member has the new generation with the old partitions.
@@ -64,7 +64,7 @@ class InputConsumer:
         return {named.partition for named in self._consumer.assignment()}
 
     def checkpoint(self, partition: int) -> Checkpoint | None:
-        """None while a transaction, or an outage, keeps the broker from saying."""
+        """Returns None while a transaction or an outage keeps the broker from answering."""
         try:
             # Twice, because the first answer may be to a call that timed out long ago.
             for _ in range(2):
@@ -72,11 +72,9 @@ class InputConsumer:
         except KafkaTimeoutError:
             self._lookup_ms = min(2 * self._lookup_ms, clients.TIMEOUT_MS // 2)  # a distant broker
             return None
-        return (
-            Checkpoint(stored.offset, Attempts.read(stored.metadata))
-            if stored
-            else Checkpoint(None)
-        )
+        if not stored:
+            return Checkpoint(None)
+        return Checkpoint(stored.offset, Attempts.read(stored.metadata))
 
     def seek(self, partition: int, offset: int | None) -> None:
         if offset is None:
@@ -86,10 +84,8 @@ class InputConsumer:
 
     def offsets(self, checkpoints: Mapping[int, Checkpoint]) -> Offsets:
         return {
-            self._named(partition): OffsetAndMetadata(
-                point.offset, point.attempts.model_dump_json()
-            )
-            for partition, point in checkpoints.items()
+            self._named(number): OffsetAndMetadata(each.offset, each.attempts.model_dump_json())
+            for number, each in checkpoints.items()
         }
 
     def ping(self) -> None:

@@ -1,4 +1,4 @@
-"""What the loop last said of itself. Other threads read it, for probes and metrics."""
+"""The loop's last reported state. Other threads read it, for probes and metrics."""
 
 import time
 from collections import Counter
@@ -41,7 +41,7 @@ class Health:
         self._updated_at = self._clock()
 
     def why_not_alive(self) -> str:
-        """Empty unless a restart would help. It would not help a worker that waits."""
+        """Gives a reason only if a restart would help, which it would not while the loop waits."""
         silent_seconds = self._clock() - self._updated_at
         is_stuck = silent_seconds > STUCK_SECONDS
         return f"stuck: the loop has not turned for {silent_seconds:.0f} s" if is_stuck else ""

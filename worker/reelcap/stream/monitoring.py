@@ -25,7 +25,7 @@ _SURVEY_EVERY_SECONDS = 10
 
 
 def start_monitoring(health: Health, settings: WorkerSettings, port: int) -> None:
-    """Its threads end with the process."""
+    """Serves the endpoints on daemon threads, which end with the process."""
     host = settings.metrics_host
 
     class Server(ThreadingWSGIServer):
@@ -34,9 +34,8 @@ def start_monitoring(health: Health, settings: WorkerSettings, port: int) -> Non
     try:
         server = Server((host, port), _QuietHandler)
     except OSError as error:
-        raise UsageError(
-            f"cannot listen on {host}:{port} ({error}); change metrics_port or metrics_host"
-        ) from None
+        problem = f"cannot listen on {host}:{port} ({error}); change metrics_port or metrics_host"
+        raise UsageError(problem) from None
     server.set_app(_application(health))
     disable_created_metrics()  # type: ignore[no-untyped-call]
     ProcessCollector(registry=REGISTRY)
@@ -78,7 +77,7 @@ class _WorkerMetrics(Collector):
         self._retention_seconds = math.inf
 
     def survey_forever(self) -> None:
-        """Apart from the loop and the scrape, so that neither waits for Kafka."""
+        """Asks Kafka on a thread of its own, so that neither the loop nor a scrape waits."""
         while True:
             with suppress(ServiceDown, UsageError):  # the loop reports those
                 self._ends = topics.input_ends(self._settings, list(self._health.backlogs))

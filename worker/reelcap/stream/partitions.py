@@ -37,57 +37,53 @@ class Checkpoint:
 class PartitionState:
     def __init__(self, committed: Checkpoint) -> None:
         self.committed = committed
-        self.pending_records: deque[PendingRecord] = deque()
+        self.pending: deque[PendingRecord] = deque()
         self.size_bytes = 0
 
     @property
+    def attempts(self) -> Attempts:
+        return self.committed.attempts
+
+    @property
     def next_offset(self) -> int | None:
-        """Where fetching goes on; None for the partition's start."""
-        return (
-            self.pending_records[-1].record.offset + 1
-            if self.pending_records
-            else self.committed.offset
-        )
+        """Returns the offset to fetch next, or None for the partition's start."""
+        return self.pending[-1].record.offset + 1 if self.pending else self.committed.offset
 
     def backlog(self) -> Backlog:
-        """Call only while it has slots."""
-        first, last = self.pending_records[0], self.pending_records[-1]
+        """Call it only while the partition has pending records."""
+        first, last = self.pending[0], self.pending[-1]
         sent_at = first.record.timestamp_ms / 1000 if first.record.timestamp_ms > 0 else None
         return Backlog(first.record.offset, last.record.offset + 1, sent_at, first.fetched_at)
 
     def add(self, record: Record) -> None:
-        self.pending_records.append(PendingRecord(record))
+        self.pending.append(PendingRecord(record))
         self.size_bytes += record.size_bytes
 
-    def finish(self, pending: PendingRecord, replies: list[Message]) -> None:
-        pending.replies = replies
+    def finish(self, entry: PendingRecord, replies: list[Message]) -> None:
+        entry.replies = replies
         self.size_bytes += sum(reply.size_bytes for reply in replies)
 
     def finished_prefix(self) -> list[PendingRecord]:
-        """Only these can be committed: an offset covers every record before it."""
-        return list(takewhile(lambda pending: pending.replies is not None, self.pending_records))
+        """Returns the records that can be committed, since an offset covers all before it."""
+        return list(takewhile(lambda entry: entry.replies is not None, self.pending))
 
     def unfinished(self) -> list[PendingRecord]:
-        return [pending for pending in self.pending_records if pending.replies is None]
+        return [entry for entry in self.pending if entry.replies is None]
 
     def move_to(self, committed: Checkpoint) -> None:
-        """Takes the broker's word for what is done, and keeps the work that lies beyond it."""
+        """Drops the records before the broker's committed offset, or all if it was rewound."""
         old, new = self.committed.offset, committed.offset
         has_rewound = old is not None and (new is None or new < old)
-        while self.pending_records and (
-            has_rewound or self.pending_records[0].record.offset < (new or 0)
-        ):
+        while self.pending and (has_rewound or self.pending[0].record.offset < (new or 0)):
             self._drop_oldest()
         self.committed = committed
 
     def abandon(self) -> None:
-        while self.pending_records:
+        while self.pending:
             self._drop_oldest()
 
     def _drop_oldest(self) -> None:
-        pending = self.pending_records.popleft()
-        self.size_bytes -= sum(
-            part.size_bytes for part in [pending.record, *(pending.replies or [])]
-        )
-        if pending.job:
-            pending.job.cancel()
+        entry = self.pending.popleft()
+        self.size_bytes -= sum(part.size_bytes for part in [entry.record, *(entry.replies or [])])
+        if entry.job:
+            entry.job.cancel()

@@ -26,7 +26,7 @@ def bounds(consumer: KafkaConsumer, topic: str) -> tuple[Positions, Positions]:
 
 
 def read(consumer: KafkaConsumer, starts: Positions, ends: Positions | None) -> Iterator[Record]:
-    """With no `ends`, for ever."""
+    """Yields the records from `starts` up to `ends`, or for ever if `ends` is None."""
     left = {named for named, start in starts.items() if ends is None or start < ends[named]}
     if left:
         consumer.assign(list(left))
@@ -39,7 +39,7 @@ def read(consumer: KafkaConsumer, starts: Positions, ends: Positions | None) -> 
         for named, batch in batches.items():
             yield from (Record.of(r) for r in batch if ends is None or r.offset < ends[named])
         if ends is not None:
-            # By position, since commit markers take offsets but bring no record.
+            # The position decides, since commit markers take offsets but bring no record.
             done = {named for named in left if (consumer.position(named, 0) or 0) >= ends[named]}
             consumer.pause(*done)
             left -= done

@@ -73,7 +73,7 @@ class Record(Message):
 
 
 def failure_of(record: Record, cause: BadClip) -> ClipFailure:
-    """With as much as can be read from an event that may be broken."""
+    """Makes a failure with as many fields as can be read from an event that may be broken."""
     try:
         fields = read_json(record.value or b"")
     except BadClip:
@@ -111,7 +111,7 @@ class Replies:
         return self.to(record, failure_of(record, BadClip(ErrorCode.RESULT_TOO_LARGE, problem)))
 
     def _dead_letter(self, record: Record, failure: ClipFailure) -> Message:
-        """Leaves out the original, then whatever else it must; `source` can always find them."""
+        """Drops fields until it fits, the original record first; `source` can still find them."""
         source = RecordPosition(
             topic=record.topic, partition=record.partition, offset=record.offset
         )
@@ -127,7 +127,7 @@ class Replies:
 
 
 def _message(topic: str, record: Record, result: Result) -> Message:
-    # Always some key, since a compacted topic would refuse the whole transaction without.
+    # There is always a key, or a compacted topic would refuse the whole transaction.
     key = (result.clip_id or record.event_id).encode() if record.key is None else record.key
     outcome = result.error.code if isinstance(result, ClipFailure) else CAPTIONED
     return Message(topic, key, result.model_dump_json().encode(), record.trace_headers, outcome)

@@ -25,7 +25,7 @@ _BATCH_LETTERS, _BATCH_BYTES = 500, 4 * 2**20
 
 
 class _Progress(BaseModel):
-    """Kept in a partition's commit metadata: per code, so that one code skips none of another."""
+    """Is kept in commit metadata. Each code has its own offset, so replaying one skips no other."""
 
     version: Literal[1] = 1
     next_offsets: dict[str, int] = {}
@@ -83,11 +83,9 @@ class _Replay:
         return self.tally
 
     def _waiting_deletions(self) -> dict[bytes | None, Record]:
-        """Those that no worker has passed on yet."""
+        """Returns the deletions in the input topic that no worker has passed on yet."""
         firsts, ends = bounds(self.originals, self.settings.input_topic)
-        starts = {
-            named: max(first, self.worked_to.get(named, 0)) for named, first in firsts.items()
-        }
+        starts = {named: max(firsts[named], self.worked_to.get(named, 0)) for named in firsts}
         return {r.key: r for r in read(self.originals, starts, ends) if r.is_deletion}
 
     def _replay_partition(
@@ -126,21 +124,16 @@ class _Replay:
 
     def _progress(self, named: TopicPartition) -> _Progress:
         stored = self.letters.committed(named, True, 3 * clients.TIMEOUT_MS)
-        return (
-            _Progress.model_validate_json(stored.metadata)
-            if stored and stored.metadata
-            else _Progress()
-        )
+        return _Progress.model_validate_json((stored and stored.metadata) or "{}")
 
     def _letter(self, record: Record) -> ClipFailure | None:
+        if record.is_deletion:
+            return None
         try:
-            return (
-                None if record.is_deletion else ClipFailure.model_validate_json(record.value or b"")
-            )
+            return ClipFailure.model_validate_json(record.value or b"")
         except ValidationError:
-            log.warning(
-                "partition %d, offset %d is no dead letter", record.partition, record.offset
-            )
+            position = record.partition, record.offset
+            log.warning("partition %d, offset %d is no dead letter", *position)
             return None
 
     def _original(self, letter: Record, failure: ClipFailure) -> Message | None:

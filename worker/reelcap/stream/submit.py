@@ -1,4 +1,4 @@
-"""The two ends of the stream, as a user sees them."""
+"""Sends clip events, and reads their results, for `submit` and `tail`."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
@@ -29,14 +29,8 @@ def submit(settings: KafkaSettings, events: Sequence[ClipEvent]) -> Iterator[Rec
                 deliveries = [send(producer, message) for message in batch]
                 for message, delivery in zip(batch, deliveries, strict=True):
                     at = delivery.get(timeout=3 * clients.TIMEOUT_MS / 1000)
-                    yield Record(
-                        topic,
-                        message.key,
-                        b"",
-                        partition=at.partition,
-                        offset=at.offset,
-                        timestamp_ms=at.timestamp,
-                    )
+                    place = {"partition": at.partition, "offset": at.offset}
+                    yield Record(topic, message.key, b"", **place, timestamp_ms=at.timestamp)
         finally:
             close_at_once(producer)
 
@@ -49,7 +43,7 @@ def tail(settings: KafkaSettings, topic: str, only_new: bool, follow: bool) -> I
 
 
 class Results:
-    """The output topics from now on. Make it before the events are sent."""
+    """Reads the output topics from their present ends. Create it before the events are sent."""
 
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
@@ -63,7 +57,7 @@ class Results:
         self._starts = {**ends[0], **ends[1]}
 
     def of(self, sent: Sequence[Record]) -> Iterator[Result]:
-        """One for each, as they come. Other results of the same clips are passed over."""
+        """Yields a result for each sent record, and skips other results of the same clips."""
         owed = {(r.topic, r.partition, r.offset): r.event_id for r in sent}
         owed_ids, keys = set(owed.values()), {record.key for record in sent}
         settings = self._settings

@@ -38,7 +38,7 @@ def ensure_topics(settings: KafkaSettings, names: Sequence[str] = ()) -> None:
 
 
 def partition_counts(settings: KafkaSettings) -> dict[str, int]:
-    """Of those of our topics that exist."""
+    """Counts the partitions of each of our topics that exists."""
     with clients.admin(settings) as admin:
         present = sorted(set(settings.topics) & set(admin.list_topics()))
         described = admin.describe_topics(present) if present else []
@@ -53,13 +53,13 @@ def input_ends(settings: KafkaSettings, partitions: Sequence[int]) -> dict[int, 
 
 
 def input_retention_seconds(settings: KafkaSettings) -> float:
-    """Infinite also if we may not ask."""
+    """Returns infinity if the topic has no limit, or if we may not ask for it."""
     limits_ms = _configured(settings, [settings.input_topic], "retention.ms")
     return min([math.inf, *(limit / 1000 for limit in limits_ms if limit >= 0)])
 
 
 def largest_message_bytes(settings: KafkaSettings, at_most: int) -> int:
-    """What both output topics take, as far as we are allowed to ask."""
+    """Returns the largest size that both output topics take, as far as we may ask."""
     outputs = [settings.output_topic, settings.dead_topic]
     return min([at_most, *_configured(settings, outputs, "max.message.bytes")])
 

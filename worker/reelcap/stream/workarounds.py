@@ -11,13 +11,13 @@ from kafka.record.default_records import DefaultRecordBatch
 
 
 def send_offsets(producer: KafkaProducer, offsets: Any, group: Any, timeout_ms: int) -> None:
-    """The client's own call never times out when the broker is gone."""
+    """Sends offsets with a timeout; the client's call waits for ever if the broker is gone."""
     request = producer._transaction_manager.send_offsets_to_transaction(offsets, group)
     _await(producer, request, timeout_ms)
 
 
 def commit_transaction(producer: KafkaProducer, timeout_ms: int) -> None:
-    """Nor does this one."""
+    """Commits with a timeout; the client's call waits for ever if the broker is gone."""
     _await(producer, producer._transaction_manager.begin_commit(), timeout_ms)
 
 
@@ -28,7 +28,7 @@ def _await(producer: KafkaProducer, request: Any, timeout_ms: int) -> None:
 
 
 def close_at_once(producer: KafkaProducer) -> None:
-    """With records unsent, `close` gives up before it has stopped its thread."""
+    """Stops the sender thread too, which `close` leaves running if records are unsent."""
     with suppress(KafkaError):
         producer.close(timeout=0)
     producer._sender.force_close()
@@ -56,7 +56,7 @@ _read_strictly, DefaultRecordBatch._read_msg = DefaultRecordBatch._read_msg, _re
 
 
 def _needs_rejoin(coordinator: ConsumerCoordinator) -> bool:
-    """A join for new partitions clears its own cause. Ending between two polls, it is forgotten."""
+    """Keeps a join alive that ends between two polls, which the client would otherwise forget."""
     return bool(coordinator.rejoining or _has_cause_to_rejoin(coordinator))
 
 

@@ -48,18 +48,18 @@ class Worker:
         self._in_flight = InFlight(self._handler, limits)
         self._sink = Transactions(settings, f"{settings.group_id}-{uuid.uuid4()}")
         self._consumer: InputConsumer | None = None
-        self._group: ConsumerGroupMetadata | None = None  # in which the lanes were last checked
+        self._group: ConsumerGroupMetadata | None = None  # Offsets were last verified in it.
         self._member_id = ""  # a new one means that we were evicted
-        self._committed_at = self._heard_at = time.monotonic()
-        self._has_just_committed = False  # which may have let more work start
+        self._committed_at = self._answered_at = time.monotonic()
+        self._has_just_committed = False  # A commit may let more work start.
         self._results, self._breaker = 0, CircuitBreaker(longest_seconds=2)
         self._outage = Outage("Kafka is back")
         self._pause: list[ServiceDown] = []  # what keeps the loop itself from going on
         for outcome in OUTCOMES:
-            _CLIPS.labels(outcome)  # from 0, or a rate would miss the first
+            _CLIPS.labels(outcome)  # It starts at 0, or a rate would miss the first clip.
 
     def run(self, stop: threading.Event) -> None:
-        """Until `stop`; then it starts nothing new, and finishes what it can by the deadline."""
+        """Runs until `stop`. Then it starts nothing new, and finishes what it can in time."""
         try:
             while not stop.is_set():
                 self._step_despite_outage(is_draining=False)
@@ -101,9 +101,9 @@ class Worker:
         if self._group and not is_draining:
             self._in_flight.start_jobs(self._group.member_id)
         self._commit(consumer, is_last=False)
-        if time.monotonic() > self._heard_at + _PING_EVERY_SECONDS:
+        if time.monotonic() > self._answered_at + _PING_EVERY_SECONDS:
             consumer.ping()
-            self._heard_from_kafka()
+            self._kafka_answered()
 
     def _connect(self) -> InputConsumer:
         if self._consumer is None:
@@ -126,9 +126,8 @@ class Worker:
             self._handler.job_ended.wait(_BUSY_WAIT_SECONDS)
         self._handler.job_ended.clear()
         self._has_just_committed = False
-        while self._poll(
-            consumer, set() if is_draining else self._in_flight.partitions_with_room(), wait_seconds
-        ):
+        wanted = set[int] if is_draining else self._in_flight.partitions_with_room
+        while self._poll(consumer, wanted(), wait_seconds):
             wait_seconds = 0
         if self._group:
             for partition in consumer.assigned() - self._in_flight.verified():
@@ -153,9 +152,8 @@ class Worker:
         self._in_flight.invalidate_offsets()
         if group:
             log.info("generation %d: %d partitions", group.generation_id, len(assigned))
-            self._in_flight.revoke_all_but(
-                assigned if group.member_id == self._member_id else set()
-            )
+            was_evicted = group.member_id != self._member_id
+            self._in_flight.revoke_all_but(set() if was_evicted else assigned)
             self._member_id = group.member_id
 
     def _commit(self, consumer: InputConsumer, is_last: bool) -> None:
@@ -168,18 +166,17 @@ class Worker:
         can_wait = self._in_flight.running() and not (commit.is_urgent or is_last)
         is_early = time.monotonic() < self._committed_at + _COMMIT_EVERY_SECONDS
         if commit.checkpoints and not (can_wait and is_early):
+            offsets = consumer.offsets(commit.checkpoints)
             with timed("commit"):
-                self._sink.commit(
-                    commit.messages, consumer.offsets(commit.checkpoints), self._group
-                )
+                self._sink.commit(commit.messages, offsets, self._group)
             self._in_flight.confirm(commit)
             for outcome in filter(None, (message.outcome for message in commit.messages)):
                 _CLIPS.labels(outcome).inc()
             self._results += len(commit.messages)
             self._committed_at, self._has_just_committed = time.monotonic(), True
-            self._heard_from_kafka()
+            self._kafka_answered()
 
-    def _heard_from_kafka(self) -> None:
-        self._heard_at, self._pause = time.monotonic(), []
+    def _kafka_answered(self) -> None:
+        self._answered_at, self._pause = time.monotonic(), []
         self._breaker.record_success()
         self._outage.end()
