@@ -18,8 +18,8 @@ from benchmarks import report
 from reelcap.bundles.genre_bundle import GenreBundle, GenreMethod
 from reelcap.messages import Genre
 from reelcap.settings import SHIPPED_GENRE_BUNDLE
+from reelcap.training.genres.examples import read_transcripts
 from reelcap.training.genres.metrics import score
-from reelcap.training.genres.tables import read_transcripts
 
 RESAMPLES = 200
 REPEATS = 3

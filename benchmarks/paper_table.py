@@ -73,7 +73,7 @@ def captions_of(clips: dict[str, Path], store: MemoryStore, **chosen: object) ->
 
 def measured_rows(arguments: argparse.Namespace) -> Iterator[dict[str, object]]:
     bundles = {row[:2]: trained(*row[:2], arguments) for row in ROWS}
-    dev, store = Dataset.load(arguments.data / "dev"), MemoryStore()  # each clip is watched once
+    dev, store = Dataset.load(arguments.data / "dev"), MemoryStore()  # each clip is encoded once
     for tags, embedding, reranker, published in ROWS:
         captions = captions_of(dev.clips, store, model=bundles[tags, embedding], rerankers=reranker)
         scores = caption_metrics.score(captions, dev.captions, meteor)

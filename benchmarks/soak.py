@@ -30,11 +30,11 @@ def reading(replica: Replica, results: int) -> dict[str, int]:
     }
 
 
-def send_backlog(deployment: Deployment, events: int, watched: int, new_every: int) -> None:
+def send_backlog(deployment: Deployment, events: int, measured: int, new_every: int) -> None:
     known = still_clip(deployment.folder, 0)
 
     def event(index: int) -> dict[str, str]:
-        is_new = index % new_every == 0 and index < 2 * watched  # the far end is never reached
+        is_new = index % new_every == 0 and index < 2 * measured  # the far end is never reached
         clip = still_clip(deployment.folder, index) if is_new else known
         return {"clip_id": f"clip-{index}", "uri": str(clip)}
 

@@ -30,8 +30,7 @@ from reelcap.genres.tagger import GenreTagger
 from reelcap.inference.local import load_text_encoder
 from reelcap.inference.whisper import Recogniser
 from reelcap.settings import InferenceSettings
-from reelcap.speech.confusions import transcript_of
-from reelcap.speech.transcripts import Transcript
+from reelcap.speech.transcripts import Transcript, transcript_of
 from reelcap.util.processes import usable_cores
 from reelcap.util.text_files import read_table
 
@@ -80,7 +79,7 @@ def remembered(cache: Path, key: object, compute: Callable[[], Any]) -> Any:
     return json.loads(path.read_text())
 
 
-def heard(opening: Opening, recogniser: Recogniser) -> dict[str, Any]:
+def transcribed(opening: Opening, recogniser: Recogniser) -> dict[str, Any]:
     said, sound = spoken(opening)
     started = time.process_time()
     hypotheses = recogniser(sound)
@@ -191,7 +190,9 @@ def main() -> None:
     folder = arguments.cache or settings.cache_dir / "benchmarks" / "speech"
     folder.mkdir(parents=True, exist_ok=True)
     clips = [
-        remembered(folder, (each, SNR_DB, recogniser.version), partial(heard, each, recogniser))
+        remembered(
+            folder, (each, SNR_DB, recogniser.version), partial(transcribed, each, recogniser)
+        )
         for each in tqdm(openings, disable=None)
     ]
     gave_words = remembered(

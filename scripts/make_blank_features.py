@@ -1,4 +1,4 @@
-"""Writes an encoder's features of pictures with nothing to describe, for video/blank.py.
+"""Writes an encoder's features of pictures with nothing to describe, for pipeline/features.py.
 
 python -m scripts.make_blank_features clip-rn50-192-1
 """

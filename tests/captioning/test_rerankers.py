@@ -7,9 +7,8 @@ import pytest
 from reelcap import Captioner
 from reelcap.bundles.method import Scorer
 from reelcap.bundles.vocabulary import pad_sentences
-from reelcap.captioning.candidates import Candidate
 from reelcap.captioning.features import Features
-from reelcap.captioning.rerankers import Scorers, Sentences, by_outside_tags
+from reelcap.captioning.rerankers import Candidate, Scorers, Sentences, by_outside_tags
 from reelcap.captioning.tagger import Tagger, centre
 from reelcap.captioning.vote import joined, majority_vote
 from reelcap.errors import UsageError

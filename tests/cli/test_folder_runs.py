@@ -18,7 +18,7 @@ from tests.conftest import CAT
 
 @pytest.fixture
 def caption(tmp_path, monkeypatch, capsys):
-    """Runs the command in a folder with two namesakes, a broken clip and a stray file."""
+    """Runs the command in a folder with two clips of one name, a broken clip and a stray file."""
     monkeypatch.chdir(tmp_path)
     for name in ("in/a/clip.mp4", "in/b/clip.mp4"):
         (tmp_path / name).parent.mkdir(parents=True)

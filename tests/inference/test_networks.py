@@ -15,9 +15,9 @@ from reelcap.bundles.encoders import CLIP_RESNET, CLIP_TEXT, CLIP_VIT
 from reelcap.bundles.method import Search
 from reelcap.bundles.vocabulary import END, PAD, Vocabulary, phrase_key
 from reelcap.inference import torch_runtime
-from reelcap.inference.batching import Batching
 from reelcap.inference.beam_search import beam_search
 from reelcap.inference.local import LocalInference
+from reelcap.inference.torch_runtime import Batching
 from reelcap.models import clip
 from reelcap.models.lstm import SentenceModel
 from reelcap.settings import InferenceSettings

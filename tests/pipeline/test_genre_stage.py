@@ -16,32 +16,40 @@ MATCH = "The striker scored in the last minute, and the home team won the champi
 
 
 @pytest.fixture(scope="module")
-def listener():
+def speech_captioner():
     with Captioner(speech=True) as captioner:
         yield captioner
 
 
-def test_sound_is_heard_only_on_request_and_in_the_window(listener, captioner, ffmpeg, tmp_path):
+def test_speech_is_recognised_only_on_request_and_in_the_window(
+    speech_captioner, captioner, ffmpeg, tmp_path
+):
     sound = np.concatenate([np.zeros(4 * RATE, np.int16), speak(MATCH, "rms")])
     video = write_video(tmp_path / "match.mp4", sound)
-    heard, unheard = listener.caption(video), captioner.caption(video)
-    assert (heard.genres[0].genre, "striker" in heard.transcript) == ("Sports", True)
-    assert (unheard.genres, unheard.transcript, unheard.warnings) == ([], None, [])
-    assert listener.caption(video) == heard  # from the cache
-    opening = listener.caption(ClipEvent(clip_id="a", uri=str(video), end_seconds=3))
+    with_speech, without_speech = speech_captioner.caption(video), captioner.caption(video)
+    assert (with_speech.genres[0].genre, "striker" in with_speech.transcript) == ("Sports", True)
+    assert (without_speech.genres, without_speech.transcript, without_speech.warnings) == (
+        [],
+        None,
+        [],
+    )
+    assert speech_captioner.caption(video) == with_speech  # from the cache
+    opening = speech_captioner.caption(ClipEvent(clip_id="a", uri=str(video), end_seconds=3))
     assert (opening.genres, opening.warnings) == ([], ["no genres: no speech was heard"])
 
 
-def test_music_alone_gives_a_reason_and_no_genre(listener, ffmpeg, tmp_path):
-    result = listener.caption(write_video(tmp_path / "a.mp4", music(8, np.random.default_rng(0))))
+def test_music_alone_gives_a_reason_and_no_genre(speech_captioner, ffmpeg, tmp_path):
+    result = speech_captioner.caption(
+        write_video(tmp_path / "a.mp4", music(8, np.random.default_rng(0)))
+    )
     assert (result.genres, result.transcript) == ([], None)
     assert result.warnings == ["no genres: no speech was heard"]
 
 
-def test_sound_that_cannot_be_read_spares_the_caption(listener, ffmpeg):
+def test_sound_that_cannot_be_read_spares_the_caption(speech_captioner, ffmpeg):
     nine_channels = "|".join("0" * 9)
     video = ffmpeg(f"-f lavfi -i aevalsrc={nine_channels}:d=2 -c:v copy -c:a pcm_s16le", "a.mkv")
-    result = listener.caption(video)
+    result = speech_captioner.caption(video)
     assert ("cat" in result.caption, result.genres) == (True, [])
     assert result.warnings[0].startswith("no genres: the sound cannot be read")
 

@@ -14,9 +14,8 @@ from reelcap.bundles.vocabulary import split_words
 from reelcap.errors import BadClip, UsageError
 from reelcap.inference import whisper
 from reelcap.settings import InferenceSettings
-from reelcap.speech.confusions import confusion_network, transcript_of
 from reelcap.speech.subtitles import read_transcript
-from reelcap.speech.transcripts import NO_WORD, Transcript
+from reelcap.speech.transcripts import NO_WORD, Transcript, confusion_network, transcript_of
 from reelcap.video.sound import sound_windows
 from tests.conftest import CAT, lacking
 
@@ -61,7 +60,7 @@ class TestRecogniser:
         (best, _), *_ = recognise(np.concatenate([tune, speak(RECIPE, "rms"), tune]))
         assert (split_words(best)[0], split_words(best)[-1]) == ("mix", "hour")
 
-    def test_a_full_window_is_heard_from_end_to_end(self, recognise):
+    def test_a_full_window_is_transcribed_from_end_to_end(self, recognise):
         texts = [MATCH, RECIPE, "Tomorrow will be cold and windy, with snow in the mountains."]
         texts += ["The president will speak about the new law on Monday evening."]
         sound = np.concatenate([speak(text, "rms") for text in texts])

@@ -124,15 +124,15 @@ def test_a_video_with_speech_gets_its_caption_and_genre(deploy, ffmpeg, tmp_path
     video = str(write_video(tmp_path / "talk.mp4", speak(MATCH, "rms")))
     deployment = deploy(partitions=1, real=True, speech=True)
     deployment.send(
-        {"clip_id": "heard", "uri": video},
+        {"clip_id": "spoken", "uri": video},
         {"clip_id": "told", "uri": video, "transcript": NEWS},
         {"clip_id": "mute", "uri": str(CAT)},
     )
     deployment.start()
     deployment.wait_for(3, seconds=300)
-    heard, told, mute = deployment.captions()
-    assert "cat" in heard["caption"].split()
-    assert (heard["genres"][0]["genre"], "striker" in heard["transcript"]) == ("Sports", True)
+    spoken, told, mute = deployment.captions()
+    assert "cat" in spoken["caption"].split()
+    assert (spoken["genres"][0]["genre"], "striker" in spoken["transcript"]) == ("Sports", True)
     assert (told["genres"][0]["genre"], told["transcript"]) == ("News & Politics", None)
     assert (mute["genres"], mute["warnings"]) == ([], ["no genres: there is no sound"])
 
@@ -177,7 +177,7 @@ def test_a_backfill_waits_for_its_own_results_and_sums_them_up(deploy, tmp_path)
     with subprocess.Popen(command, env=deployment.environment(), **pipes) as backfill:
         try:
             assert "no worker is in the group" in backfill.stderr.readline()
-            deployment.start()  # which first answers the namesakes that were sent before
+            deployment.start()  # which first answers the clips of the same names sent before
             summary, failures = backfill.communicate(timeout=90)
         finally:
             backfill.kill()

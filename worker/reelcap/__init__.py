@@ -23,6 +23,5 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'reelcap' has no attribute {name!r}")
-    return getattr(
-        import_module(".captioner" if name == "Captioner" else ".messages", __name__), name
-    )
+    module = import_module(".captioner" if name == "Captioner" else ".messages", __name__)
+    return getattr(module, name)

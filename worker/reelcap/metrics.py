@@ -27,7 +27,7 @@ _timed_seconds = ContextVar("timed_seconds", default=0.0)  # in this thread, so 
 
 @contextmanager
 def timed(stage: Stage) -> Iterator[None]:
-    """Without the stages that run inside it."""
+    """Records the time of a stage, less that of any stages that run inside it."""
     started, before = time.perf_counter(), _timed_seconds.get()
     try:
         yield

@@ -5,19 +5,8 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import platformdirs
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    DirectoryPath,
-    Field,
-    FilePath,
-    FiniteFloat,
-    PositiveInt,
-    SecretStr,
-    StringConstraints,
-    ValidationError,
-    model_validator,
-)
+import pydantic
+from pydantic import DirectoryPath, Field, FilePath, FiniteFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from reelcap.bundles.method import Scorer
@@ -45,16 +34,16 @@ def _split_weights(value: Any) -> Any:
     return value
 
 
-def _matching(pattern: str, advice: str) -> AfterValidator:
+def _matching(pattern: str, advice: str) -> pydantic.AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(advice)
         return text
 
-    return AfterValidator(check)
+    return pydantic.AfterValidator(check)
 
 
-_COMMAS = BeforeValidator(_split_commas)
+_COMMAS = pydantic.BeforeValidator(_split_commas)
 Address = Annotated[
     str, _matching(r"(\[[0-9a-fA-F:]+\]|[^\s:/]+):\d{1,5}", "give host:port, with no scheme")
 ]
@@ -64,8 +53,11 @@ KafkaName = Annotated[
 ]
 Duration = Annotated[float, Field(gt=0, le=2_000_000)]  # Kafka counts milliseconds in 32 bits
 Device = Annotated[str, _matching(r"cpu|cuda(:\d+)?", "give cpu, cuda or cuda:N")]
-Weights = Annotated[dict[Scorer, FiniteFloat], NoDecode, BeforeValidator(_split_weights)]
-Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=256)]
+Weights = Annotated[dict[Scorer, FiniteFloat], NoDecode, pydantic.BeforeValidator(_split_weights)]
+Label = Annotated[
+    str, pydantic.StringConstraints(strip_whitespace=True, min_length=1, max_length=256)
+]
+SaslMechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
 _SOURCE_RETRY_HELP = "How long to retry a source that fails for now"
 
 
@@ -76,7 +68,7 @@ class Settings(BaseSettings):
     def load(cls, **flags: Any) -> Self:
         try:
             return cls(**flags)
-        except ValidationError as error:
+        except pydantic.ValidationError as error:
             raise UsageError(f"wrong setting: {explain(error)}") from None
 
 
@@ -224,9 +216,9 @@ class KafkaSettings(Settings):
     kafka_cert_file: FilePath | None = Field(
         None, description="Client certificate and its key, in one PEM file; turns TLS on"
     )
-    kafka_sasl_mechanism: (
-        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] | None
-    ) = Field(None, description="PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER")
+    kafka_sasl_mechanism: SaslMechanism | None = Field(
+        None, description="PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER"
+    )
     kafka_username: str | None = Field(None, description="For PLAIN and SCRAM")
     kafka_password: SecretStr | None = Field(None, description="For PLAIN and SCRAM")
     kafka_token_file: FilePath | None = Field(
@@ -237,7 +229,7 @@ class KafkaSettings(Settings):
     def topics(self) -> list[str]:
         return [self.input_topic, self.output_topic, self.dead_topic]
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _fit_together(self) -> Self:
         if len(set(self.topics)) < 3:
             raise ValueError("input_topic, output_topic and dead_topic must differ")

@@ -35,7 +35,7 @@ class Manifest(BaseModel):
     confidence: Confidence
     training: dict[str, int | float | str]  # how it was made; for people, not read back
     words: list[str]
-    base_forms: dict[str, str]  # of the words that are not their own
+    base_forms: dict[str, str]  # It lists only the words that differ from their base form.
     tags: list[str]
 
 
@@ -61,12 +61,10 @@ class Bundle:
         return Lexicon(self.manifest.words, self.manifest.base_forms, self.manifest.tags)
 
     def reranker_weights(self, chosen: Mapping[Scorer, float]) -> Mapping[Scorer, float]:
-        """The chosen ones, or else its own."""
+        """Returns the chosen weights, or the bundle's own if none were chosen."""
         if "second-similarity" in chosen and not self.part("second-similarity"):
-            raise UsageError(
-                f"second-similarity needs a bundle trained with --second-feature; "
-                f"{self.folder} was not"
-            )
+            problem = "second-similarity needs a bundle trained with --second-feature"
+            raise UsageError(f"{problem}; {self.folder} was not")
         return chosen or self.manifest.rerankers
 
     def encoders(self, rerankers: Mapping[Scorer, float]) -> list[Encoder]:

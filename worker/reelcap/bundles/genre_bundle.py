@@ -35,9 +35,8 @@ class GenreBundle:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        stored, weights, arrays = storage.read_bundle(
-            folder, _Manifest, "genre", "reelcap genres train"
-        )
+        command = "reelcap genres train"
+        stored, weights, arrays = storage.read_bundle(folder, _Manifest, "genre", command)
         if hashlib.sha256(weights).hexdigest() != stored.weights_sha256:
             raise UsageError(f"{folder / storage.WEIGHTS_FILE} is damaged, or is another bundle's")
         if needs_embeddings(stored.method):

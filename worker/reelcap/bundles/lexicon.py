@@ -6,7 +6,7 @@ import numpy as np
 
 from reelcap.bundles.vocabulary import Vocabulary
 
-# Base forms. People caption a voice-over as "a man is talking", though no man is to be seen.
+# These are base forms. People caption a voice-over as "a man is talking", with no man in view.
 SPEECH = frozenset(
     """talk speak say tell explain describe discuss narrate comment commentate review
     announce""".split()

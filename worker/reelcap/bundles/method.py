@@ -24,13 +24,7 @@ Scorer = Literal[
     "odd-length",
 ]
 
-PAPER_CHANNELS: tuple[Channel, ...] = (
-    "objects",
-    "actions",
-    "categories",
-    "neighbours",
-    "second-neighbours",
-)
+PAPER_CHANNELS = ("objects", "actions", "categories", "neighbours", "second-neighbours")
 
 
 class Method(BaseModel):
@@ -49,7 +43,7 @@ class Search(BaseModel):
     """How the beam search runs."""
 
     beams: int = Field(default=20, ge=1, le=256)
-    word_bonus: float = 0.0  # of log probability; without it most sentences are short and vague
+    word_bonus: float = 0.0  # Each word gains this log probability, or sentences stay short.
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ def check_encoders(folder: Path, *versions: str) -> None:
 
 
 def check_room_for_bundle(out: Path, overwrite: bool) -> None:
-    """Before the long work of training."""
+    """Call it before training, so that an unusable folder wastes no work."""
     if (out / MANIFEST_FILE).exists() and not overwrite:
         raise UsageError(f"{out} already holds a bundle; choose another, or add --overwrite")
     check_writable(out)

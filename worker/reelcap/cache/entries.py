@@ -10,8 +10,8 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from reelcap.bundles.encoders import Encoder
-from reelcap.captioning.candidates import SceneCandidates
 from reelcap.captioning.features import Features
+from reelcap.captioning.rerankers import SceneCandidates
 from reelcap.speech.transcripts import Transcript
 from reelcap.util.arrays import unit
 from reelcap.video.protocol import Sampling, SoundRequest, VideoFacts
@@ -39,7 +39,7 @@ class Entry(BaseModel):
 
 
 class CachedFeatures(Entry):
-    """All that decoding and one network gave."""
+    """Holds what decoding and one encoder found in a clip."""
 
     holds = "features"
     facts: VideoFacts

@@ -60,7 +60,7 @@ class RedisStore:
         return str(self._ask("INFO", "memory").get("maxmemory_policy", ""))
 
     def _ask(self, *command: Any) -> Any:
-        """None for a key of another type. While Redis is down, fails at once between tries."""
+        """Returns None for a key of another type. While Redis is down, most calls fail at once."""
         if self._breaker.open_seconds:
             raise ServiceDown("Redis is unavailable", "redis")
         try:

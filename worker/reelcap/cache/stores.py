@@ -2,7 +2,17 @@
 
 import threading
 from collections import OrderedDict
-from typing import Protocol
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol, TypeVar
+
+from reelcap.cache.entries import Entry
+from reelcap.errors import ServiceDown
+from reelcap.metrics import CACHE_LOOKUPS
+
+_NO_STORE_WARNING = "Redis was unavailable, so the cache or outside tags were not used"
+
+E = TypeVar("E", bound=Entry)
 
 
 class Store(Protocol):
@@ -18,7 +28,7 @@ class Store(Protocol):
 
 
 class MemoryStore:
-    """Keeps the entries used last. Nobody else can reach it, so it has no outside tags."""
+    """Keeps the entries used last. It has no outside tags, since no other process can add any."""
 
     def __init__(self, max_bytes: int = 64 * 2**20) -> None:
         self._entries: OrderedDict[str, bytes] = OrderedDict()
@@ -43,3 +53,34 @@ class MemoryStore:
 
     def forget_tags(self, clip_id: str) -> None:
         pass
+
+
+class ClipCache:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.warnings: set[str] = set()
+
+    def read(self, kind: type[E], key: str) -> E | None:
+        entry, result = None, "error"
+        with self._despite_outage():
+            entry = kind.decode(self._store.read(key))
+            result = "hit" if entry else "miss"
+        for each in ("hit", "miss", "error"):  # Each starts at 0, so that their ratio exists.
+            CACHE_LOOKUPS.labels(kind.holds, each).inc(each == result)
+        return entry
+
+    def write(self, key: str, entry: Entry) -> None:
+        with self._despite_outage():
+            self._store.write(key, entry.encode())
+
+    def outside_tags(self, clip_id: str) -> dict[str, float]:
+        with self._despite_outage():
+            return self._store.outside_tags(clip_id)
+        return {}
+
+    @contextmanager
+    def _despite_outage(self) -> Iterator[None]:
+        try:
+            yield
+        except ServiceDown:
+            self.warnings.add(_NO_STORE_WARNING)

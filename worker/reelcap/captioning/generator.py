@@ -6,9 +6,15 @@ import numpy as np
 
 from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.method import BeamSearch
-from reelcap.captioning.candidates import Candidate, SceneCandidates
 from reelcap.captioning.features import Features
-from reelcap.captioning.rerankers import Scorers, Sentences, confidences, weighted_sum
+from reelcap.captioning.rerankers import (
+    Candidate,
+    SceneCandidates,
+    Scorers,
+    Sentences,
+    confidences,
+    weighted_sum,
+)
 from reelcap.captioning.tagger import Tagger, centre
 from reelcap.captioning.wording import barred_keys, read_blocked_phrases
 from reelcap.metrics import timed
@@ -35,7 +41,7 @@ class SentenceGenerator:
 
     @timed("rerank")
     def generate(self, features: Features) -> list[SceneCandidates]:
-        """Of at most MAX_BATCH_SEGMENTS segments."""
+        """Takes the features of at most MAX_BATCH_SEGMENTS segments."""
         return [
             SceneCandidates(tags=self._tags(sentences), candidates=self._candidates(sentences))
             for sentences in self.sentences(features)
@@ -55,10 +61,8 @@ class SentenceGenerator:
             return []
         wanted = {*self._weights, *self._bundle.manifest.confidence.weights}
         scores = self.scorers.scores(sentences, wanted)
-        totals, probabilities = (
-            weighted_sum(scores, self._weights),
-            confidences(scores, self._bundle),
-        )
+        totals = weighted_sum(scores, self._weights)
+        probabilities = confidences(scores, self._bundle)
         return [
             Candidate(
                 sentence=self._bundle.lexicon.sentence(sentences.words[beam]),

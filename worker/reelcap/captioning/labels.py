@@ -28,11 +28,10 @@ class Labels:
         self._vectors = Lazy(partial(label_vectors, labels, encode_texts, means))
 
     def scores(self, feature: np.ndarray) -> dict[str, float]:
-        """Of those that may fit a segment's pooled feature. Each is scored on its own."""
+        """Returns the labels that may fit a segment's pooled feature, each scored on its own."""
         if not self._labels:
             return {}
-        scores = sigmoid(
-            _SLOPE * (self._vectors.get() @ unit(feature - self._means["first"])) + _OFFSET
-        )
+        cosines = self._vectors.get() @ unit(feature - self._means["first"])
+        scores = sigmoid(_SLOPE * cosines + _OFFSET)
         best = np.argsort(-scores, kind="stable")[:_MAX_GIVEN]
         return {self._labels[at]: float(scores[at]) for at in best if scores[at] >= _LEAST_SCORE}

@@ -5,18 +5,17 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from pydantic import BaseModel
 
 from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.lexicon import Lexicon
 from reelcap.bundles.method import Scorer
 from reelcap.bundles.vocabulary import PAD
-from reelcap.captioning.candidates import Candidate
 from reelcap.captioning.consensus import Consensus
-from reelcap.captioning.tagger import Tagged
-from reelcap.captioning.word2visualvec import Word2VisualVec
+from reelcap.captioning.tagger import Tagged, Word2VisualVec
 from reelcap.util.arrays import sigmoid, unit
 
-# A tag that is expected in a share s of captions is in none of a clip's with chance exp(-12 s).
+# If a tag is expected in a share s of captions, none says it with probability exp(-12 s).
 _EVIDENCE_PER_SHARE = 12
 _SHARE_OF_EVEN_ODDS = 0.27  # that a man or woman is in view; fitted to model-labelled clips
 _AGREEMENT_TEMPERATURE = 3  # so that more than the few likeliest sentences have a say
@@ -34,6 +33,19 @@ class Sentences:
     segment: int  # its row in `tagged`
 
 
+class Candidate(BaseModel):
+    sentence: str
+    score: float  # the rerankers' weighted sum
+    confidence: float
+
+
+class SceneCandidates(BaseModel):
+    """Holds one scene's tags and sentences, before outside tags reorder them."""
+
+    tags: dict[str, float]  # predicted, best first
+    candidates: list[Candidate]  # best first
+
+
 class Scorers:
     def __init__(self, bundle: Bundle) -> None:
         self._lexicon = bundle.lexicon
@@ -47,7 +59,8 @@ class Scorers:
         words, tagged, segment = sentences.words, sentences.tagged, sentences.segment
         counts = self._lexicon.tag_counts(words)
         says = np.minimum(counts, 1)
-        shares, voted, near = tagged.shares[segment], tagged.voted[segment], tagged.near
+        shares, voted = tagged.shares[segment], tagged.voted[segment]
+        neighbours, neighbour_weights = tagged.near.videos[segment], tagged.near.weights[segment]
         doubts = np.exp(-_EVIDENCE_PER_SHARE * shares - 0.01)
 
         def similarity(name: Scorer, features: np.ndarray | None) -> np.ndarray:
@@ -60,9 +73,7 @@ class Scorers:
             "tagmatch-mean": lambda: says @ voted / np.maximum(says @ (voted > 0), 1),
             "similarity": lambda: similarity("similarity", tagged.centred.first),
             "second-similarity": lambda: similarity("second-similarity", tagged.centred.second),
-            "consensus": lambda: self._consensus.scores(
-                words, near.videos[segment], near.weights[segment]
-            ),
+            "consensus": lambda: self._consensus.scores(words, neighbours, neighbour_weights),
             "agreement": lambda: self._agreement(sentences),
             "tag-similarity": lambda: unit(says * self._idf) @ (shares * self._idf),
             "support": lambda: says @ np.log1p(-doubts),
@@ -73,7 +84,7 @@ class Scorers:
         return {name: scorers[name]() for name in wanted}
 
     def _agreement(self, sentences: Sentences) -> np.ndarray:
-        """Consensus again, with the LSTM's other sentences in place of the neighbours' captions."""
+        """Scores consensus with the LSTM's other sentences, not with the neighbours' captions."""
         relative = sentences.log_probabilities - sentences.log_probabilities.max()
         weights = np.exp(relative / _AGREEMENT_TEMPERATURE)
         return self._consensus.among(sentences.words, weights / weights.sum())
@@ -91,7 +102,7 @@ class Scorers:
         return np.asarray(of_gender + of_speaker * lexicon.tell_of_speech(words))
 
     def _repeats(self, words: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """As in "playing soccer in a soccer game", or "there is a man is running"."""
+        """Counts repeats, as in "playing soccer in a soccer game" or "there is a man is here"."""
         every_count = np.column_stack([counts, self._lexicon.clause_counts(words)])
         return np.asarray(np.maximum(every_count - 1, 0).sum(1))
 
@@ -121,6 +132,6 @@ def by_outside_tags(
 
 
 def confidences(scores: Scores, bundle: Bundle) -> np.ndarray:
-    """The fitted chance that people who caption the clip name all that a sentence names."""
+    """Returns the probability that people who caption the clip name all that a sentence names."""
     fit = bundle.manifest.confidence
     return sigmoid(weighted_sum(scores, fit.weights) + fit.offset)

@@ -8,11 +8,26 @@ from reelcap.bundles.method import Channel, Method
 from reelcap.captioning.features import Features
 from reelcap.captioning.neighbours import Neighbourhoods, Neighbours
 from reelcap.captioning.vote import majority_vote
-from reelcap.captioning.word2visualvec import Word2VisualVec
 from reelcap.util.arrays import Arrays, Perceptron, SparseRows, sigmoid, subset, unit
 
 _TAGS, _PAPER_TAGS = 10, 3
 _VECTOR_SCALE, _TAG_SCALE = 8, 4  # bring the context's parts to a like size for the LSTM
+
+
+class Word2VisualVec(Perceptron):
+    """Predicts, from words, the feature of a video that they would describe.
+
+    The word vectors are folded into the first layer, since their mean is linear too.
+    """
+
+    def __call__(self, bags: np.ndarray) -> np.ndarray:
+        """(texts, tags), how much each says each tag -> (texts, feature), unit length."""
+        return unit(super().__call__(as_shares(bags)))
+
+
+def as_shares(bags: np.ndarray) -> np.ndarray:
+    shares: np.ndarray = bags / np.maximum(bags.sum(1, keepdims=True), 1e-6)
+    return shares
 
 
 @dataclass(frozen=True)
@@ -42,11 +57,10 @@ class Tagger:
     def tag(self, centred: Features, leave_out: np.ndarray | None = None) -> Tagged:
         """In training, `leave_out` names each segment's own video."""
         near = self._neighbours.find(centred.first, leave_out)
-        channel_scores = [
-            self._channel_scores(name, centred, near, leave_out) for name in self._method.channels
-        ]
+        channels = self._method.channels
+        scores = [self._channel_scores(name, centred, near, leave_out) for name in channels]
         kept = _PAPER_TAGS if self._method.as_published else _TAGS
-        shares, voted = majority_vote(np.stack(channel_scores), self._usual, kept)
+        shares, voted = majority_vote(np.stack(scores), self._usual, kept)
 
         parts = [_VECTOR_SCALE * centred.first]
         if not self._method.as_published:
@@ -75,15 +89,11 @@ class Tagger:
         if channel == "second-neighbours":
             assert centred.second is not None
             near = self._second_neighbours.find(centred.second, leave_out)
-        return np.stack(
-            [
-                self._video_shares.weighted_sum(videos, weights, len(self._usual))
-                for videos, weights in zip(near.videos, near.weights, strict=True)
-            ]
-        )
+        pairs, tag_count = zip(near.videos, near.weights, strict=True), len(self._usual)
+        return np.stack([self._video_shares.weighted_sum(*pair, tag_count) for pair in pairs])
 
 
 def centre(pooled: Features, means: Arrays) -> Features:
-    """CLIP's features all lean one way; what is left tells clips apart."""
+    """Subtracts the mean that all of CLIP's features share; the rest tells clips apart."""
     second = None if pooled.second is None else unit(pooled.second - means["second"])
     return Features(unit(pooled.first - means["first"]), second)

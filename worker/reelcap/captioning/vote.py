@@ -29,7 +29,7 @@ def majority_vote(
 
 
 def outside_tags(event_tags: Iterable[str], stored: Mapping[str, float]) -> dict[str, float]:
-    """Spelt as captions are. An event's own tags are certain."""
+    """Spells outside tags as captions are spelt. An event's own tags get the score 1."""
     tags: dict[str, float] = {}
     for text, score in [*stored.items(), *((text, 1.0) for text in event_tags)]:
         if tag := " ".join(split_words(text)):
@@ -38,7 +38,7 @@ def outside_tags(event_tags: Iterable[str], stored: Mapping[str, float]) -> dict
 
 
 def joined(lexicon: Lexicon, *sources: Mapping[str, float]) -> list[Tag]:
-    """Best first. A tag that several sources name, in any form, gains; the last spells it."""
+    """Joins tags, best first. A tag in several sources scores more, and takes the last spelling."""
     doubts: dict[str, tuple[float, str]] = {}
     for source in sources:
         for tag, score in source.items():

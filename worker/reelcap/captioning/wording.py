@@ -6,14 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from reelcap.bundles.vocabulary import (
-    END,
-    MAX_PHRASE_WORDS,
-    UNKNOWN,
-    Vocabulary,
-    phrase_key,
-    split_words,
-)
+from reelcap.bundles import vocabulary
+from reelcap.bundles.vocabulary import END, MAX_PHRASE_WORDS, UNKNOWN, Vocabulary, split_words
 from reelcap.errors import UsageError
 from reelcap.util.text_files import read_text
 
@@ -53,20 +47,20 @@ def read_blocked_phrases(path: Path) -> set[Phrase]:
     for number, line in enumerate(read_text(path).splitlines(), 1):
         for entry in re.split(r"[,;\t]", line.partition("#")[0]):
             if len(words := split_words(entry)) > MAX_PHRASE_WORDS:
-                raise UsageError(
-                    f"{path}, line {number}: over {MAX_PHRASE_WORDS} words in a phrase"
-                )
+                problem = f"over {MAX_PHRASE_WORDS} words in a phrase"
+                raise UsageError(f"{path}, line {number}: {problem}")
             phrases.add(tuple(words))
     return phrases - {()}
 
 
-def barred_keys(blocked: Iterable[Phrase], vocabulary: Vocabulary, neutral: bool) -> np.ndarray:
-    """The sorted phrase keys that the beam search must avoid."""
-    phrases = [vocabulary.ids(phrase) for phrase in blocked]
-    phrases += [[word, END] for word in vocabulary.ids(_DANGLING)]
+def barred_keys(blocked: Iterable[Phrase], known: Vocabulary, neutral: bool) -> np.ndarray:
+    """Returns the sorted keys of the phrases that the beam search must avoid."""
+    phrases = [known.ids(phrase) for phrase in blocked]
+    phrases += [[word, END] for word in known.ids(_DANGLING)]
     if neutral:
-        phrases += [[word] for word in vocabulary.ids(_PRONOUNS)]
-    return np.array(sorted({phrase_key(ids) for ids in phrases if UNKNOWN not in ids}), np.uint64)
+        phrases += [[word] for word in known.ids(_PRONOUNS)]
+    keys = {vocabulary.phrase_key(ids) for ids in phrases if UNKNOWN not in ids}
+    return np.array(sorted(keys), np.uint64)
 
 
 def without_gender(text: str) -> str:

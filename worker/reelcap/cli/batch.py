@@ -42,7 +42,7 @@ def caption_all(
     settings: CaptionerSettings,
     skip_unless_video: Collection[str] = (),
 ) -> Iterator[tuple[ClipEvent, Result]]:
-    """With progress and failures on stderr."""
+    """Captions the events in order, and shows progress and failures on stderr."""
     from reelcap.captioner import Captioner
 
     with (
@@ -59,9 +59,8 @@ def caption_all(
             bar.update()
             if isinstance(result, ClipFailure):
                 if result.error.code == ErrorCode.NOT_A_VIDEO and result.uri in skip_unless_video:
-                    print_beside_progress(
-                        f"reelcap: skipped {printable(str(result.uri))}\n", sys.stderr
-                    )
+                    name = printable(str(result.uri))
+                    print_beside_progress(f"reelcap: skipped {name}\n", sys.stderr)
                     continue
                 print_beside_progress(f"reelcap: {as_text(result)}", sys.stderr)
             yield event, result

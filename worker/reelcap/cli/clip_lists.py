@@ -1,5 +1,6 @@
-"""From what a user names (files, folders, URLs and lists) to the fields of clip events."""
+"""Turns the files, folders, URLs and lists that `caption` and `submit` are given into events."""
 
+import argparse
 import os
 import re
 from collections.abc import Iterator
@@ -8,8 +9,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from reelcap.cli.sidecars import with_transcripts
 from reelcap.errors import BadClip, UsageError
 from reelcap.messages import ClipEvent, read_json
+from reelcap.sources.clip_ids import events_for
 from reelcap.sources.folders import video_files
 from reelcap.sources.uris import scheme_of
 from reelcap.util.display import explain
@@ -23,14 +26,14 @@ class FoundClip(Fields):
 
 
 def named_clips(name: str) -> list[Fields]:
-    """A folder stands for the videos in it. One that gives none stays, and fails as a clip."""
+    """Expands a folder to its videos. A folder with none is kept, so that it fails as a clip."""
     paths = video_files(Path(name)) if os.path.isdir(name) else []
     found = [(Fields if os.path.isdir(path) else FoundClip)(uri=str(path)) for path in paths]
     return found or [{"uri": name}]
 
 
 def listed_clips(path: Path) -> list[Fields]:
-    """From JSON lines, a table with a `uri` column, or one path or URL a line."""
+    """Reads JSON lines, a table with a `uri` column, or one path or URL a line."""
     lines = read_text(path).split("\n")
     if "json" in path.suffix.lower() or "".join(lines[:100]).lstrip().startswith("{"):
         rows = _json_rows(path, lines)
@@ -70,3 +73,47 @@ def _typed(row: dict[str, str]) -> Fields:
     if "tags" in row:
         fields["tags"] = [tag.strip() for tag in re.split("[,;|]", row["tags"]) if tag.strip()]
     return fields
+
+
+def add_clips(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", nargs="*", metavar="INPUT", help="a file, folder or URL")
+    parser.add_argument(
+        "--list",
+        type=Path,
+        action="append",
+        default=[],
+        dest="lists",
+        metavar="FILE",
+        help="clips as JSON lines, a table with a uri column, or one a line",
+    )
+    parser.add_argument("--start-seconds", type=float, metavar="S", help="where to start")
+    parser.add_argument("--end-seconds", type=float, metavar="S", help="where to stop")
+    parser.add_argument(
+        "--tag", action="append", dest="tags", metavar="TAG", help="known to be there; repeatable"
+    )
+    parser.add_argument(
+        "--transcript",
+        type=Path,
+        metavar="PATH",
+        help="a .txt, .srt or .vtt file; or a folder of them, named as the clips are",
+    )
+    parser.add_argument(
+        "--include-embedding", action="store_true", default=None, help="also give CLIP vectors"
+    )
+
+
+def given_clips(arguments: argparse.Namespace) -> list[Fields]:
+    if not (arguments.inputs or arguments.lists):
+        raise UsageError("name a file, folder or URL, or give --list")
+    named = [clip for name in arguments.inputs for clip in named_clips(name)]
+    return named + [clip for path in arguments.lists for clip in listed_clips(path)]
+
+
+def given_events(
+    clips: list[Fields], arguments: argparse.Namespace, **more: Any
+) -> list[ClipEvent]:
+    """Makes the events. Flags give the fields that a list leaves out."""
+    names = ("start_seconds", "end_seconds", "tags", "include_embedding")
+    defaults = {name: getattr(arguments, name) for name in names} | more
+    events = events_for([defaults | clip for clip in clips])
+    return with_transcripts(events, arguments.transcript) if arguments.transcript else events

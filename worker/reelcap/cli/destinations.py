@@ -32,7 +32,7 @@ class Destination(Protocol):
     def write(self, result: Result) -> None: ...
 
     def finish(self) -> None:
-        """Once every event has had its turn."""
+        """Is called after the last result has been written."""
         return
 
 
@@ -73,11 +73,10 @@ class _Subtitles(Destination):
             paths[0].parent.mkdir(parents=True, exist_ok=True)
         if any(is_there) and self._if_there == "refuse":
             raise _already_there(paths[is_there.index(True)])
-        if keep := self._if_there == "resume":
-            log.info("skipping %d clips whose file is already in %s", sum(is_there), self._out)
-        return [
-            event for event, there in zip(events, is_there, strict=True) if not (there and keep)
-        ]
+        if self._if_there != "resume":
+            return list(events)
+        log.info("skipping %d clips whose file is already in %s", sum(is_there), self._out)
+        return [event for event, there in zip(events, is_there, strict=True) if not there]
 
     def write(self, result: Result) -> None:
         if isinstance(result, CaptionEvent):
@@ -107,7 +106,7 @@ class _OneFile(Destination):
             if len(wanted) < len({event.model_dump_json() for event in events}):
                 raise UsageError("cannot resume: different clips share a clip_id and uri")
             for line, name, has_failed in self._finished_lines():
-                if not (has_failed and name in wanted):  # which is tried again
+                if not (has_failed and name in wanted):  # A failed clip is tried again.
                     kept.append(line)
                     done.add(name)
         check_writable(self._out.resolve().parent)
@@ -128,7 +127,7 @@ class _OneFile(Destination):
             self._opening = None
 
     def _finished_lines(self) -> list[tuple[str, tuple[str, str], bool]]:
-        """Each with its clip and whether that failed; without a clip that was cut off."""
+        """Returns each line with its clip and whether that failed. A cut-off clip is left out."""
         *lines, cut_off = read_text(self._out).split("\n")
         try:
             if self._layout == "json" and _JSON_START.startswith(cut_off[: len(_JSON_START)]):

@@ -17,9 +17,8 @@ def add_settings(parser: argparse.ArgumentParser, kind: type[Settings]) -> None:
         if field.annotation is bool:
             options = {"action": argparse.BooleanOptionalAction}
         default = f" (default: {shown})" if (shown := shown_default(field)) else ""
-        group.add_argument(
-            f"--{name.replace('_', '-')}", help=f"{field.description}{default}", **options
-        )
+        flag = f"--{name.replace('_', '-')}"
+        group.add_argument(flag, help=f"{field.description}{default}", **options)
 
 
 def shown_default(field: FieldInfo) -> str:

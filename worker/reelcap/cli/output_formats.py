@@ -24,9 +24,8 @@ def as_text(result: Result) -> str:
     if result.genres:
         lines.append(f"  genres: {best_genres(result.genres)}")
     if len(result.segments) > 1:
-        lines += [
-            f"  {clock_in_seconds(s.start_seconds)}  {s.caption or '-'}" for s in result.segments
-        ]
+        for segment in result.segments:
+            lines.append(f"  {clock_in_seconds(segment.start_seconds)}  {segment.caption or '-'}")
     lines += [f"  warning: {warning}" for warning in result.warnings]
     return "".join(f"{printable(line)}\n" for line in lines)
 
@@ -44,20 +43,13 @@ def as_csv(result: Result) -> str:
     clip = [result.clip_id, result.uri]
     if isinstance(result, ClipFailure):
         return csv_lines([[*clip, *[None] * 7, f"{result.error.code}: {result.error.message}"]])
-    return csv_lines(
-        [
-            *clip,
-            segment.start_seconds,
-            segment.end_seconds,
-            segment.caption,
-            segment.confidence,
-            "; ".join(tag.tag for tag in segment.tags),
-            best_genres(result.genres),
-            "; ".join(result.warnings),
-            None,
-        ]
-        for segment in result.segments
-    )
+    of_clip = [best_genres(result.genres), "; ".join(result.warnings), None]
+    rows = []
+    for segment in result.segments:
+        times = [segment.start_seconds, segment.end_seconds]
+        tags = "; ".join(tag.tag for tag in segment.tags)
+        rows.append([*clip, *times, segment.caption, segment.confidence, tags, *of_clip])
+    return csv_lines(rows)
 
 
 def csv_lines(rows: Iterable[Iterable[object]]) -> str:
@@ -67,7 +59,7 @@ def csv_lines(rows: Iterable[Iterable[object]]) -> str:
 
 
 def csv_cell(value: object) -> str:
-    """One line, which no spreadsheet takes for a formula."""
+    """Makes a cell of one line, which no spreadsheet takes for a formula."""
     text = "" if value is None else printable(str(value))
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 

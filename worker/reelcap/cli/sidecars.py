@@ -14,7 +14,7 @@ from reelcap.speech.subtitles import read_transcript
 
 log = logging.getLogger(__name__)
 
-_SUFFIXES = (".srt", ".vtt", ".txt")  # the surest to hold speech first
+_SUFFIXES = (".srt", ".vtt", ".txt")  # If a clip has several, the first of these wins.
 _ENGLISH = re.compile(r"\.(en|eng)([-_]\w+)?$", re.IGNORECASE)  # as in talk.en-US.vtt
 
 _Endings = dict[tuple[str, ...], list[PurePath]]  # folders, by their last 0, 1, 2... names
@@ -42,10 +42,10 @@ def _files_in(folder: Path, events: Sequence[ClipEvent]) -> list[Path | None]:
         if file.suffix.lower() in _SUFFIXES and file.is_file():
             by_stem[_key(_ENGLISH.sub("", file.stem))].append(file)
     paths = [path_of(event.uri) for event in events]
-    namesakes: dict[str, set[PurePath]] = defaultdict(set)
+    clip_folders: dict[str, set[PurePath]] = defaultdict(set)
     for path in paths:
-        namesakes[_key(path.stem)].add(path.parent)
-    owners = {stem: _by_owner(by_stem[stem], folders) for stem, folders in namesakes.items()}
+        clip_folders[_key(path.stem)].add(path.parent)
+    owners = {stem: _by_owner(by_stem[stem], folders) for stem, folders in clip_folders.items()}
     files = [owners[_key(path.stem)].get(path.parent) for path in paths]
     if missing := files.count(None):
         log.warning("%s has no transcript for %d of the %d clips", folder, missing, len(files))
@@ -53,7 +53,7 @@ def _files_in(folder: Path, events: Sequence[ClipEvent]) -> list[Path | None]:
 
 
 def _by_owner(files: list[Path], clip_folders: set[PurePath]) -> dict[PurePath, Path]:
-    """Files and clips of one name pair off by how many of their last folders agree."""
+    """Matches transcripts to clips of the same name by how many of their last folders agree."""
     clips = _by_ending(clip_folders)
     fits = {file: _nearest(file.parent, clips) for file in files}
     own: dict[PurePath, list[Path]] = defaultdict(list)
@@ -87,7 +87,7 @@ def _nearest(folder: PurePath, among: _Endings) -> list[PurePath]:
 
 
 def _endings(folder: PurePath) -> list[tuple[str, ...]]:
-    """Longest first."""
+    """Returns every suffix of the folder's path, longest first."""
     parts = path_of(str(folder)).parts
     return [parts[first:] for first in range(len(parts) + 1)]
 

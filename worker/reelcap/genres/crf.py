@@ -38,7 +38,7 @@ class Windows:
         self.transition_column = len(_OFFSETS) * len(words)
 
     def features(self, slots: ConfusionNetwork) -> list[dict[int, float]]:
-        """For each slot, the chances of the words in it and in two on each side."""
+        """Gives each slot the probabilities of the words in it and in two slots on each side."""
         return [
             {
                 self._first_columns[word] + place: probability
@@ -51,7 +51,7 @@ class Windows:
         ]
 
     def row(self, slots: ConfusionNetwork) -> Row:
-        """What a path through all the slots adds up."""
+        """Returns the features that a path through all the slots adds up."""
         entries = [entry for slot in self.features(slots) for entry in slot.items()]
         entries.append((self.transition_column, len(slots) - 1))
         return Row(*map(np.array, zip(*entries, strict=True)))

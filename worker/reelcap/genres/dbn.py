@@ -29,9 +29,8 @@ def log_joint(vocabulary: Vocabulary, arrays: Arrays, words: Sequence[str]) -> n
     """log P(genre) P(words | genre): (genres,)."""
     ids = vocabulary.ids(words)
     *ngram_shares, genre_share, uniform_share = arrays["shares"]
-    any_genre = ngram_probabilities(arrays, ids) @ ngram_shares + uniform_share / len(
-        vocabulary.words
-    )
+    uniform = uniform_share / len(vocabulary.words)
+    any_genre = ngram_probabilities(arrays, ids) @ ngram_shares + uniform
     probabilities = any_genre[:, None] + genre_share * arrays["by_genre"][ids]
     joint: np.ndarray = np.log(arrays["prior"]) + np.log(probabilities).sum(0)
     return joint

@@ -9,7 +9,7 @@ from reelcap.speech.transcripts import Transcript
 
 Embed = Callable[[Sequence[str]], np.ndarray]  # texts -> (texts, width), unit length
 
-PASSAGES = 2  # that the sentence network reads of a transcript: its opening and its keywords
+PASSAGES = 2  # The sentence network reads a transcript's opening and its keywords.
 _OPENING_CHARACTERS = 400  # more than the network reads
 _KEYWORDS = 32
 _USUAL_LOG_WORDS = 4
@@ -39,7 +39,7 @@ def _opening(text: str) -> str:
 
 
 def _style(words: list[str]) -> list[float]:
-    """Length and repetition. Not case or punctuation, which differ between recognisers."""
+    """Measures length and repetition. Case and punctuation differ too much between recognisers."""
     trigrams = list(zip(words, words[1:], words[2:], strict=False))
     return [
         np.log1p(len(words)),

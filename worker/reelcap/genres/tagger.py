@@ -14,6 +14,8 @@ from reelcap.genres.terms import Row, TfIdf, ngrams_of, words_of
 from reelcap.messages import Genre
 from reelcap.speech.transcripts import Transcript
 
+_Scorer = Callable[[Sequence[Transcript]], list[np.ndarray]]  # each transcript's (genres,) logits
+
 
 class GenreTagger:
     """Safe to call from many threads, if `embed` is. Only the fused method calls it."""
@@ -23,7 +25,7 @@ class GenreTagger:
         self._logits = _scorer(bundle, embed)
 
     def tag(self, transcripts: Sequence[Transcript]) -> list[list[Genre]]:
-        """Every genre with its chance, best first; none for a transcript without words."""
+        """Gives every genre's probability, best first, or none for a transcript without words."""
         spoken = {place: each for place, each in enumerate(transcripts) if words_of(each.text)}
         logits = self._logits(list(spoken.values())) if spoken else []
         ranked = dict(zip(spoken, map(self._ranked, logits), strict=True))
@@ -36,15 +38,11 @@ class GenreTagger:
         return [Genre(genre=self.genres[index], score=probabilities[index]) for index in best_first]
 
 
-def _scorer(
-    bundle: GenreBundle, embed: Embed
-) -> Callable[[Sequence[Transcript]], list[np.ndarray]]:
-    """Gives each transcript's (genres,) logits."""
+def _scorer(bundle: GenreBundle, embed: Embed) -> _Scorer:
     terms, arrays = bundle.terms, bundle.arrays
 
     def linear(row: Row) -> np.ndarray:
-        logits: np.ndarray = row.values @ arrays["weights"][row.columns] + arrays["bias"]
-        return logits
+        return np.asarray(row.values @ arrays["weights"][row.columns] + arrays["bias"])
 
     match bundle.method:
         case "fused":

@@ -48,7 +48,7 @@ class TfIdf:
         self._unknown_idf = idf.max()
 
     def row(self, terms: Iterable[str]) -> Row:
-        """Of the known terms, unit length."""
+        """Returns the weights of the known terms, scaled to unit length."""
         known = Counter(term for term in terms if term in self._columns)
         columns = np.array([self._columns[term] for term in known], int)
         return Row(columns, unit(self._weights(known)))

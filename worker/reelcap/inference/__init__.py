@@ -16,7 +16,7 @@ class Inference(Protocol):
     """Safe to call from many threads. A remote one may raise `ServiceDown` from any method."""
 
     def precision(self) -> str:
-        """Of the ConvNet, such as "int8"."""
+        """Returns the ConvNet's precision, such as "int8"."""
 
     def encode_frames(self, frames_rgb: np.ndarray, encoder: Encoder) -> np.ndarray:
         """(frames, side, side, 3) uint8 -> (frames, feature)."""
@@ -25,7 +25,7 @@ class Inference(Protocol):
         """-> (texts, feature), unit length."""
 
     def speech_version(self) -> str:
-        """Of the model behind `recognise`."""
+        """Returns the version of the model behind `recognise`."""
 
     def recognise(self, sound: np.ndarray) -> Hypotheses:
         """(samples,) int16, up to 30 s at 16 kHz. Empty where nothing is said."""

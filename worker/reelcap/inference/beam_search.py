@@ -10,16 +10,10 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace
 
+from reelcap.bundles import vocabulary
 from reelcap.bundles.captioner_bundle import LSTM_UNITS
 from reelcap.bundles.method import Search
-from reelcap.bundles.vocabulary import (
-    END,
-    MAX_PHRASE_WORDS,
-    MAX_SENTENCE_WORDS,
-    PAD,
-    UNKNOWN,
-    WORD_BITS,
-)
+from reelcap.bundles.vocabulary import END, MAX_PHRASE_WORDS, MAX_SENTENCE_WORDS, PAD, UNKNOWN
 
 _UNREPEATABLE_WORDS = 2  # no phrase this long comes twice in a sentence
 
@@ -49,7 +43,7 @@ def beam_search(
     for length in range(MAX_SENTENCE_WORDS + 1):
         rows = xp.arange(len(clips), device=device)[:, None]
         gains, words, hidden, cell = step(contexts[clips], _last(trail[..., -1], 1), hidden, cell)
-        keys = trail[..., -1:] << WORD_BITS | words
+        keys = trail[..., -1:] << vocabulary.WORD_BITS | words
         is_barred = (words == PAD) | (words == UNKNOWN) | _is_barred(keys, trail, barred)
         totals = xp.where(is_barred, -inf, scores[..., None] + gains)
         if length:
@@ -79,7 +73,7 @@ def beam_search(
 
 
 def _last(keys: Array, words: int) -> Array:
-    return keys if words == MAX_PHRASE_WORDS else keys & (1 << words * WORD_BITS) - 1
+    return keys if words == MAX_PHRASE_WORDS else keys & (1 << words * vocabulary.WORD_BITS) - 1
 
 
 def _is_barred(keys: Array, trail: Array, barred: Array) -> Array:

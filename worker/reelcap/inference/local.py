@@ -1,6 +1,6 @@
 """The networks in this process: OpenVINO on the CPU, torch on a GPU."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -14,11 +14,12 @@ from reelcap.settings import InferenceSettings, RuntimeSettings
 from reelcap.util.lazy import Lazy
 
 if TYPE_CHECKING:
+    from reelcap.inference.text_encoder import TextEncoder
     from reelcap.inference.whisper import Recogniser
 
 
 class EncoderRunner(Protocol):
-    """Frames, or texts' tokens of one length, to their features."""
+    """Turns frames, or token sequences of one length, into their features."""
 
     precision: str
 
@@ -33,9 +34,7 @@ def load_runner(encoder: Encoder, device: str, settings: RuntimeSettings) -> Enc
     return torch_runtime.EncoderRunner(encoder, device, settings)
 
 
-def load_text_encoder(
-    encoder: Encoder, device: str, settings: RuntimeSettings
-) -> Callable[[Sequence[str]], np.ndarray]:
+def load_text_encoder(encoder: Encoder, device: str, settings: RuntimeSettings) -> "TextEncoder":
     from reelcap.inference.text_encoder import TextEncoder  # most runs need no tokenizer
 
     return TextEncoder(load_runner(encoder, device, settings), encoder, settings.cache_dir)

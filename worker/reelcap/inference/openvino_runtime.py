@@ -30,7 +30,7 @@ _FIRST_CALL = threading.Lock()
 
 
 class Network:
-    """Runs one call per core at a time, each on one thread: the most work per core."""
+    """Runs one single-threaded call per core at a time, which gets the most from each core."""
 
     def __init__(self, cache_dir: Path, name: str, encoder_or_bundle: str, precision: str) -> None:
         stored, computed = ("int8", "f32") if precision == "int8" else ("f32", precision)
@@ -86,7 +86,7 @@ class EncoderRunner:
 
 def load_lstm(bundle: Bundle, settings: RuntimeSettings) -> BeamSearch:
     name, folder = f"beam_step-{bundle.version}", str(bundle.folder.absolute())
-    step = Network(settings.cache_dir, name, folder, "f32")  # less would reorder sentences
+    step = Network(settings.cache_dir, name, folder, "f32")  # Less precision reorders sentences.
 
     def write(contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
         search = partial(beam_search, step, bundle.manifest.search, barred_phrases=barred_phrases)

@@ -1,7 +1,10 @@
 """Networks on a GPU, run as their torch modules."""
 
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import lru_cache, partial
+from queue import SimpleQueue
 
 import numpy as np
 import torch
@@ -12,13 +15,44 @@ from reelcap.bundles.encoders import Encoder
 from reelcap.bundles.method import Beams, BeamSearch
 from reelcap.errors import DeploymentFault
 from reelcap.inference import Outputs
-from reelcap.inference.batching import Batching
 from reelcap.inference.beam_search import beam_search
 from reelcap.models.lstm import BeamStep, SentenceModel
 from reelcap.models.pretrained import load_encoder
 from reelcap.settings import RuntimeSettings
 
 _RECORDED_BATCHES = (8, 32, 128)  # frames; a batch is padded to the next of these
+
+
+class Batching:
+    """Joins the calls of many threads into one, since a GPU needs large batches.
+
+    No call waits for others: a batch is whatever came while the last one ran.
+    """
+
+    def __init__(self, run: Callable[[np.ndarray], Outputs]) -> None:
+        self._run = run
+        self._waiting: SimpleQueue[tuple[np.ndarray, Future[Outputs]]] = SimpleQueue()
+        self._turn = threading.Lock()
+
+    def __call__(self, rows: np.ndarray) -> Outputs:
+        outcome: Future[Outputs] = Future()
+        self._waiting.put((rows, outcome))
+        with self._turn:
+            if not outcome.done():
+                self._run_waiting()
+        return outcome.result()
+
+    def _run_waiting(self) -> None:
+        calls = [self._waiting.get() for _ in range(self._waiting.qsize())]
+        try:
+            outputs = self._run(np.concatenate([rows for rows, _ in calls]))
+        except BaseException as error:  # raised again by each caller
+            for _, outcome in calls:
+                outcome.set_exception(error)
+            return
+        for rows, outcome in calls:
+            outcome.set_result(tuple(output[: len(rows)] for output in outputs))
+            outputs = tuple(output[len(rows) :] for output in outputs)
 
 
 def checked_device(name: str) -> torch.device:
@@ -62,9 +96,7 @@ class EncoderRunner:
         dtype = torch.float16 if self.precision == "f16" else torch.float32
         module = load_encoder(encoder).to(self._device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         is_recorded = encoder.side and not encoder.middle_frame_only and self._device.type == "cuda"
-        self._module: Callable[[Tensor], Tensor] = (
-            _CudaGraphs(module, encoder.side, self._device) if is_recorded else module
-        )
+        self._module = _CudaGraphs(module, encoder.side, self._device) if is_recorded else module
         self._joined = self._run if encoder.max_tokens else Batching(self._run)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from tokenizers import Tokenizer
 from reelcap.bundles.encoders import MAX_SOUND_SAMPLES, SOUND_RATE
 from reelcap.bundles.vocabulary import split_words
 from reelcap.errors import UsageError
+from reelcap.inference import Hypotheses
 from reelcap.inference.export_cache import exported
 from reelcap.util.processes import usable_cores
 
@@ -37,7 +38,7 @@ def is_installed() -> bool:
 
 
 class Recogniser:
-    """Runs one call per core at a time, each on one thread: the most work per core."""
+    """Runs one single-threaded call per core at a time, which gets the most from each core."""
 
     def __init__(self, source: str, device: str, cache_dir: Path) -> None:
         """`source` is a name on Hugging Face, or a folder with the same files."""
@@ -46,24 +47,20 @@ class Recogniser:
         import ctranslate2
 
         self._as_tensor = ctranslate2.StorageView.from_array
-        kind, _, index = device.partition(":")
-        if kind == "cuda" and int(index or 0) >= ctranslate2.get_cuda_device_count():
+        kind, index = device.partition(":")[0], int(device.partition(":")[2] or 0)
+        if kind == "cuda" and index >= ctranslate2.get_cuda_device_count():
             raise UsageError(f"speech recognition cannot find the device {device}")
         self.version = _version(source)
         folder = exported(cache_dir, self.version, "reelcap.models.whisper", source)
         threads = {"inter_threads": usable_cores() if kind == "cpu" else 1, "intra_threads": 1}
         self._detector = ctranslate2.models.SileroVAD(str(folder / "voice"), **threads)
         self._whisper = ctranslate2.models.Whisper(
-            str(folder / "whisper"),
-            kind,
-            device_index=int(index or 0),
-            compute_type="auto",
-            **threads,
+            str(folder / "whisper"), kind, device_index=index, compute_type="auto", **threads
         )
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._mel_filters = np.load(folder / "mel_filters.npy")
 
-    def __call__(self, window: np.ndarray) -> list[tuple[str, float]]:
+    def __call__(self, window: np.ndarray) -> Hypotheses:
         """(samples,) int16, up to 30 s at 16 kHz -> texts and log probabilities, best first.
 
         Empty where nothing is said that can be made out.
@@ -87,13 +84,12 @@ class Recogniser:
         return _joined([texts for texts in map(self._credible_texts, results) if texts])
 
     def _voice_in(self, sound: np.ndarray) -> np.ndarray:
-        """Whisper would put words to the rest."""
+        """Keeps only the voiced parts, since Whisper would invent words for the rest."""
         is_voice = self._detector.predict(sound) > 0.5 if sound.size else sound
         if is_voice.sum() < _MIN_VOICE_STEPS:
             return sound[:0]
-        around = sliding_window_view(
-            np.pad(is_voice, _VOICE_MARGIN_STEPS), 2 * _VOICE_MARGIN_STEPS + 1
-        )
+        padded = np.pad(is_voice, _VOICE_MARGIN_STEPS)
+        around = sliding_window_view(padded, 2 * _VOICE_MARGIN_STEPS + 1)
         return sound[around.any(axis=1).repeat(_VOICE_STEP_SAMPLES)[: len(sound)]]
 
     def _prompts(self, encoded: Any) -> list[list[str]]:
@@ -106,7 +102,7 @@ class Recogniser:
             for (language, _), *_ in self._whisper.detect_language(encoded)
         ]
 
-    def _credible_texts(self, result: Any) -> list[tuple[str, float]]:
+    def _credible_texts(self, result: Any) -> Hypotheses:
         if result.no_speech_prob > _MAX_NO_SPEECH:
             return []
         texts = [self._tokenizer.decode(ids).strip() for ids in result.sequences_ids]
@@ -120,7 +116,7 @@ class Recogniser:
 
 
 def _version(source: str) -> str:
-    """A folder's changes with its files, so that new weights are converted again."""
+    """A folder's version changes with its files, so that new weights are converted again."""
     path = Path(source)
     files = sorted(filter(Path.is_file, path.glob("*")))
     identity = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
@@ -130,7 +126,7 @@ def _version(source: str) -> str:
 
 
 def _parts(sound: np.ndarray) -> list[np.ndarray]:
-    """Halves, cut in a pause. A step of the search costs much the same for two as for one."""
+    """Halves a long sound at a pause, since the search runs two parts almost as fast as one."""
     if len(sound) <= MAX_SOUND_SAMPLES // 2:
         return [sound]
     start = len(sound) // 2 - SOUND_RATE
@@ -146,7 +142,7 @@ def _padded(parts: list[np.ndarray]) -> list[np.ndarray]:
 
 
 def _log_mel(sound: np.ndarray, filters: np.ndarray) -> np.ndarray:
-    """-> (mels, frames), as transformers makes it; importing that would bring torch."""
+    """-> (mels, frames), as transformers makes it, without the time that its import takes."""
     padded = np.pad(sound, _FFT_SAMPLES // 2, "reflect")
     frames = sliding_window_view(padded, _FFT_SAMPLES)[:-1:_HOP_SAMPLES]
     power = np.abs(np.fft.rfft(frames * np.hanning(_FFT_SAMPLES + 1)[:-1])) ** 2
@@ -159,7 +155,7 @@ def _is_looping(text: str) -> bool:
     return len(text.encode()) > _MAX_COMPRESSION * len(zlib.compress(text.encode()))
 
 
-def _joined(parts: list[list[tuple[str, float]]]) -> list[tuple[str, float]]:
+def _joined(parts: list[Hypotheses]) -> Hypotheses:
     """Every way to take one text from each part, best first."""
     joined = [
         (" ".join(text for text, _ in choice), sum(score for _, score in choice))

@@ -67,7 +67,7 @@ class ResNet(nn.Module):
 
 
 def _fold_batch_norms(network: nn.Module) -> None:
-    """Each into the convolution before it."""
+    """Folds each batch norm into the convolution before it."""
     for (first, convolution), (second, norm) in pairwise(list(network.named_modules())):
         if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
             network.set_submodule(first, nn.utils.fuse_conv_bn_eval(convolution, norm))

@@ -36,9 +36,8 @@ def beam_step(bundle: Path) -> ExportedProgram:
     contexts, words = torch.zeros(2, model.context.in_features), torch.ones(2, 3, dtype=torch.int64)
     example = (contexts, words, torch.zeros(2, 3, LSTM_UNITS), torch.zeros(2, 3, LSTM_UNITS))
     per_clip, per_beam = {0: Dim.DYNAMIC}, {0: Dim.DYNAMIC, 1: Dim.DYNAMIC}
-    return torch.export.export(
-        BeamStep(model), example, dynamic_shapes=(per_clip, per_beam, per_beam, per_beam)
-    )
+    shapes = (per_clip, per_beam, per_beam, per_beam)
+    return torch.export.export(BeamStep(model), example, dynamic_shapes=shapes)
 
 
 def main(folder: str, encoder_or_bundle: str, precision: str) -> None:

@@ -38,7 +38,7 @@ class _RoundedWeight(nn.Module):
 
 
 def to_int8(network: nn.Module, calibration: Path) -> nn.Module:
-    """Changes it in place."""
+    """Quantises the network in place."""
     for name, measured in safetensors.torch.load_file(calibration).items():
         layer = network.get_submodule(name)
         if isinstance(layer, nn.Conv2d):
@@ -53,7 +53,7 @@ def to_int8(network: nn.Module, calibration: Path) -> nn.Module:
 
 @torch.inference_mode()
 def calibrate(network: nn.Module, frames_rgb: Tensor) -> dict[str, Tensor]:
-    """By layer: the mean of each input of a convolution, and the peak of an activation."""
+    """Measures the mean of each convolution's inputs and the peak of each activation."""
     means: dict[str, list[Tensor]] = defaultdict(list)
     peaks: dict[str, list[Tensor]] = defaultdict(list)
 

@@ -31,10 +31,9 @@ class SentenceModel(nn.Module):
 
     def forward(self, contexts: Tensor, previous_words: Tensor) -> Tensor:
         """(clips, context), (clips, words) -> (clips, words, LSTM_UNITS)."""
-        context_projection = self.context_projection(contexts)[:, None].expand(
-            -1, previous_words.shape[1], -1
-        )
-        inputs = self.dropout(torch.cat([self.words(previous_words), context_projection], 2))
+        projected = self.context_projection(contexts)[:, None]
+        repeated = projected.expand(-1, previous_words.shape[1], -1)
+        inputs = self.dropout(torch.cat([self.words(previous_words), repeated], 2))
         states: Tensor = self.lstm(inputs)[0]
         return states
 

@@ -12,9 +12,8 @@ class MiniLM(nn.Module):
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         width = encoder.width
-        self.bert = BertModel(
-            BertConfig(hidden_size=width, intermediate_size=4 * width, num_hidden_layers=6)
-        )
+        config = BertConfig(hidden_size=width, intermediate_size=4 * width, num_hidden_layers=6)
+        self.bert = BertModel(config)
         weights = load_file(fetch(encoder.weights))
         self.bert.load_state_dict({name: weights[name] for name in self.bert.state_dict()})
 

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 from PIL import Image
 
 from reelcap.bundles.encoders import Encoder
@@ -12,9 +15,10 @@ from reelcap.metrics import timed
 from reelcap.sources.opener import Media
 from reelcap.util.arrays import unit
 from reelcap.util.jobs import Job, stop_if
-from reelcap.video.blank import is_blank
 from reelcap.video.decoder_pool import DecoderPool
 from reelcap.video.protocol import FrameChunk, Sampling, VideoFacts
+
+_BLANK_SIMILARITY = 0.88  # real training frames stay under 0.86, and unseen patterns are over 0.91
 
 
 @dataclass(frozen=True)
@@ -67,3 +71,17 @@ def _frames_for(encoder: Encoder, chunk: FrameChunk) -> tuple[np.ndarray, np.nda
         size = (encoder.side, encoder.side)
         frames_rgb = np.stack([np.asarray(Image.fromarray(f).resize(size)) for f in frames_rgb])
     return frames_rgb, weights
+
+
+def is_blank(features: np.ndarray, encoder: Encoder) -> np.ndarray:
+    """(frames, feature) -> (frames,): whether each is one colour, noise or a test pattern."""
+    if not encoder.blank_examples:
+        return np.zeros(len(features), bool)
+    cosines = unit(features) @ _examples(encoder.blank_examples).T
+    return np.asarray(cosines.max(1) > _BLANK_SIMILARITY)
+
+
+@cache
+def _examples(path: Path) -> np.ndarray:
+    (examples,) = safetensors.numpy.load_file(path).values()
+    return examples.astype(np.float32)

@@ -14,8 +14,7 @@ from reelcap.messages import CaptionEvent, ClipEvent, Genre
 from reelcap.metrics import timed
 from reelcap.settings import PipelineSettings
 from reelcap.sources.opener import Media
-from reelcap.speech.confusions import transcript_of
-from reelcap.speech.transcripts import Transcript
+from reelcap.speech.transcripts import Transcript, transcript_of
 from reelcap.video.decoder_pool import DecoderPool
 from reelcap.video.protocol import SoundRequest
 
@@ -42,7 +41,7 @@ class GenreStage:
 
         try:
             with timed("decode"):
-                self._decoders.listen(media.file, window, cancelled, recognise)
+                self._decoders.decode_sound(media.file, window, cancelled, recognise)
         except BadClip as error:  # the picture still deserves its caption
             return CachedSpeech(has_sound=True, transcript=Transcript(""), failure=error.message)
         return CachedSpeech(has_sound=bool(windows), transcript=transcript_of(windows))

@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import time
-from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from functools import partial
 from weakref import WeakSet
@@ -11,18 +10,9 @@ import numpy as np
 
 from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.encoders import Encoder
-from reelcap.cache.clip_cache import ClipCache
-from reelcap.cache.entries import (
-    CachedCandidates,
-    CachedFeatures,
-    CachedSpeech,
-    Entry,
-    candidates_key,
-    features_key,
-    speech_key,
-)
-from reelcap.cache.stores import Store
-from reelcap.captioning.candidates import SceneCandidates
+from reelcap.cache import entries
+from reelcap.cache.entries import CachedCandidates, CachedFeatures, CachedSpeech
+from reelcap.cache.stores import ClipCache, Store
 from reelcap.captioning.features import mean_pool
 from reelcap.captioning.generator import MAX_BATCH_SEGMENTS, SentenceGenerator
 from reelcap.captioning.labels import Labels
@@ -33,7 +23,7 @@ from reelcap.messages import CaptionEvent, ClipEvent, ClipFailure, Result
 from reelcap.metrics import timed
 from reelcap.pipeline.features import FeatureExtractor, FrameFeatures
 from reelcap.pipeline.genre_stage import GenreStage
-from reelcap.pipeline.results import ResultMaker
+from reelcap.pipeline.results import Candidates, ResultMaker
 from reelcap.pipeline.scenes import Scene, find_scenes
 from reelcap.settings import PipelineSettings
 from reelcap.sources.opener import Media, SourceOpener
@@ -44,7 +34,7 @@ from reelcap.util.outages import Outage, backoff_seconds
 from reelcap.video.decoder_pool import DecoderLost, DecoderPool
 from reelcap.video.protocol import Sampling, SoundRequest
 
-_DECODER_ATTEMPTS = 2  # something else may have killed the first
+_DECODER_ATTEMPTS = 2  # The first decoder may have been killed by something else.
 _CLOSE_SECONDS = 2
 
 
@@ -74,9 +64,7 @@ class Pipeline:
 
     def submit(self, event: ClipEvent) -> Job[Result]:
         """Starts at once. The outcome raises `ServiceDown` if the clip is not to blame."""
-        job: Job[Result] = Job(
-            lambda job: self._result(event, job), self._settings.max_work_seconds
-        )
+        job = Job[Result](partial(self._result, event), self._settings.max_work_seconds)
         self._jobs.add(job)
         return job
 
@@ -157,15 +145,16 @@ class Pipeline:
         start, end = event.start_seconds or 0.0, event.end_seconds
         stride = event.frame_stride or self._settings.frame_stride
         sampling = Sampling(self._encoders[0].side, start, end, stride, self._settings.every_sample)
-        keys = {e: features_key(media.digest, sampling, versions[0], e) for e in self._encoders}
+        key_for = partial(entries.features_key, media.digest, sampling, versions[0])
+        keys = {encoder: key_for(encoder) for encoder in self._encoders}
         shots = {e: entry for e in keys if (entry := cache.read(CachedFeatures, keys[e]))}
-        fresh: dict[str, Entry] = {}
+        fresh: dict[str, entries.Entry] = {}
         if missing := [encoder for encoder in keys if encoder not in shots]:
             shots |= self._shot_features(media, sampling, missing, job)
             fresh = {keys[encoder]: shots[encoder] for encoder in missing}
 
         window, speech = SoundRequest(start, end), None
-        key = speech_key(media.digest, window, versions[1])
+        key = entries.speech_key(media.digest, window, versions[1])
         if self._genre_stage.needs_speech(event) and not (speech := cache.read(CachedSpeech, key)):
             speech = self._genre_stage.transcribe(media, window, job.cancelled)
             if not speech.failure:
@@ -189,19 +178,16 @@ class Pipeline:
         facts = self._extractor.extract(media, sampling, encoders, job, add)
         return {encoder: CachedFeatures.of(facts, by_shot) for encoder, by_shot in sums.items()}
 
-    def _candidates(
-        self, scenes: list[Scene], cache: ClipCache, job: Job[Result]
-    ) -> Iterator[tuple[np.ndarray, SceneCandidates]]:
+    def _candidates(self, scenes: list[Scene], cache: ClipCache, job: Job[Result]) -> Candidates:
         """Works through the scenes that are not blank a batch at a time, to bound memory."""
         seen = [scene.features for scene in scenes if not scene.is_blank]
         for first in range(0, len(seen), MAX_BATCH_SEGMENTS):
             stop_if(job.cancelled)
             features = mean_pool(seen[first : first + MAX_BATCH_SEGMENTS])
-            key = candidates_key(features, self._generator.version)
+            key = entries.candidates_key(features, self._generator.version)
             if not (entry := cache.read(CachedCandidates, key)):
-                cache.write(
-                    key, entry := CachedCandidates(scenes=self._generator.generate(features))
-                )
+                entry = CachedCandidates(scenes=self._generator.generate(features))
+                cache.write(key, entry)
             yield from zip(features.first, entry.scenes, strict=True)
 
 

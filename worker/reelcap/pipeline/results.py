@@ -10,9 +10,8 @@ from itertools import groupby
 import numpy as np
 
 from reelcap.bundles.captioner_bundle import Bundle
-from reelcap.captioning.candidates import SceneCandidates
 from reelcap.captioning.labels import Labels
-from reelcap.captioning.rerankers import by_outside_tags
+from reelcap.captioning.rerankers import SceneCandidates, by_outside_tags
 from reelcap.captioning.vote import joined
 from reelcap.captioning.wording import without_gender
 from reelcap.messages import Alternative, CaptionEvent, ClipEvent, Segment, Tag, Video
@@ -23,9 +22,8 @@ from reelcap.video.protocol import VideoFacts
 
 _NOTHING_TO_SEE = "there is nothing to see: the video is blank, noise or a test pattern"
 
-Candidates = Iterator[
-    tuple[np.ndarray, SceneCandidates]
-]  # of the scenes that are not blank, with their features
+# It yields the pooled feature and the sentences of each scene that is not blank.
+Candidates = Iterator[tuple[np.ndarray, SceneCandidates]]
 
 
 @dataclass(frozen=True)
@@ -93,18 +91,14 @@ class ResultMaker:
         feature, generated = next(candidates)
         ranked = by_outside_tags(generated.candidates, outside, self.bundle.lexicon)
         sentences = self._worded({candidate.sentence: score for score, candidate in ranked})
+        predicted, labels = self._worded(generated.tags), self.labels.scores(feature)
         return _Part(
             start,
             end,
             feature_sum=feature * max(end - start, 1e-3),
             alternatives=list(sentences.items()),
             confidence=round(ranked[0][1].confidence, 4) if ranked else 0,
-            tags=joined(
-                self.bundle.lexicon,
-                self._worded(generated.tags),
-                self.labels.scores(feature),
-                outside,
-            ),
+            tags=joined(self.bundle.lexicon, predicted, labels, outside),
         )
 
     def _worded(self, best_first: dict[str, float]) -> dict[str, float]:
@@ -131,7 +125,7 @@ def _total(parts: list[_Part]) -> np.ndarray | None:
 
 
 def _importance(part: _Part, whole: np.ndarray | None) -> float:
-    """The main content is long, and like the rest."""
+    """Scores a part higher the longer it lasts and the more it is like the whole clip."""
     if part.caption is None or part.feature_sum is None or whole is None:
         return -math.inf
     return float(part.feature_sum @ whole)

@@ -39,10 +39,8 @@ def find_scenes(
     sums = np.zeros((0, features.shape[1] + 1), np.float32)
     for shot, feature in enumerate(features):
         direction = np.append(unit(feature - mean) * is_seen[shot], not is_seen[shot])
-        sums = (
-            np.vstack([sums[1 - _MAX_SHOTS :], np.zeros_like(direction)])
-            + durations[shot] * direction
-        )
+        earlier = np.vstack([sums[1 - _MAX_SHOTS :], np.zeros_like(direction)])
+        sums = earlier + durations[shot] * direction
         first = shot + 1 - len(sums)
         totals = best[first : shot + 1] + np.linalg.norm(sums, axis=1) - _CUT_COST_SECONDS
         best[shot + 1] = totals.max()

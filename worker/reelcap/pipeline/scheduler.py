@@ -17,7 +17,7 @@ _PROGRESS_SECONDS = 0.5
 def run_in_order(
     jobs: Iterable[Job[T]], max_running: int, on_progress: Callable[[float], object] | None = None
 ) -> Iterator[T]:
-    """Taking a job from `jobs` must be what starts it. Those left are cancelled on leaving."""
+    """`jobs` must start each job lazily. Unfinished jobs are cancelled when the caller stops."""
     unstarted, started = iter(jobs), deque[Job[T]]()
     try:
         while True:

@@ -31,7 +31,7 @@ class Hit:
 
 
 def best_hits(results: Iterable[CaptionEvent], query: np.ndarray, count: int) -> list[Hit]:
-    """Best first. Holds only `count` of them, however many results there are."""
+    """Returns the best hits first, and holds only `count` of them at any time."""
     hits = (
         Hit(
             round(float(np.dot(segment.embedding, query)), 4),
@@ -49,7 +49,7 @@ def best_hits(results: Iterable[CaptionEvent], query: np.ndarray, count: int) ->
 
 
 def searchable_results(path: Path) -> Iterator[CaptionEvent]:
-    """From JSON lines. Failures are passed over, and results without embeddings are reported."""
+    """Reads JSON lines. It skips failures, and reports results without embeddings."""
     version, lacking = None, 0
     for number, line in enumerate(read_lines(path), 1):
         if not line.strip():
@@ -80,9 +80,8 @@ def _parse(line: str, where: str, earlier_version: str | None) -> Result:
         if earlier_version and version != earlier_version:
             raise UsageError(f"{where} has embeddings {version!r}, not {earlier_version!r}")
         if not (encoder := ENCODERS.get(version)) or not encoder.text_tower:
-            raise UsageError(
-                f"{where} has embeddings {version!r}, which this release cannot search"
-            )
+            problem = f"has embeddings {version!r}, which this release cannot search"
+            raise UsageError(f"{where} {problem}")
         for vector in filter(None, (segment.embedding for segment in result.segments)):
             if len(vector) != encoder.width or not np.isfinite(vector).all():
                 raise UsageError(f"{where}: an embedding is not {encoder.width} finite numbers")

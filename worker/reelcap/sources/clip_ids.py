@@ -41,13 +41,13 @@ def _as_text(uri: str) -> str:
 
 
 def _clip_ids(uris: Sequence[str]) -> dict[str, str]:
-    """The file's name without suffix; where those are equal, what more tells the files apart."""
-    namesakes: dict[str, dict[str, PurePosixPath]] = defaultdict(dict)
+    """Names each clip by its file's stem, adding folders or the suffix where stems are equal."""
+    by_stem: dict[str, dict[str, PurePosixPath]] = defaultdict(dict)
     for uri in uris:
         path = path_of(uri)
-        namesakes[path.stem or "clip"][uri] = path
+        by_stem[path.stem or "clip"][uri] = path
     ids = {}
-    for stem, paths in namesakes.items():
+    for stem, paths in by_stem.items():
         shared = os.path.commonpath([path.parent for path in paths.values()])
         names = {uri: path.relative_to(shared) for uri, path in paths.items()}
         stems = Counter(name.parent / stem for name in set(names.values()))

@@ -21,7 +21,7 @@ def is_named_as_video(name: str) -> bool:
 
 
 def video_files(folder: Path) -> list[Path]:
-    """At any depth, in name order, without hidden files and those plainly not video.
+    """Lists files at any depth in name order, except hidden ones and those plainly not video.
 
     A folder that cannot be listed is returned itself, so that it is not lost without a word.
     """

@@ -83,9 +83,8 @@ def _parse(uri: str) -> Url:
     except LocationValueError:
         url = Url()
     if url.scheme not in _PORTS or not url.host:
-        raise BadClip(
-            ErrorCode.UNSUPPORTED_SOURCE, "not a valid http(s) URL, or redirected to none"
-        )
+        problem = "not a valid http(s) URL, or redirected to none"
+        raise BadClip(ErrorCode.UNSUPPORTED_SOURCE, problem)
     return url
 
 
@@ -159,7 +158,7 @@ def _check_status(url: Url, response: urllib3.BaseHTTPResponse) -> None:
 
 
 def _has_expired(query: str, refusal: bytes) -> bool:
-    """By the words of S3, Google or Azure, or by the link's own date where a CDN gives none."""
+    """Looks for the wording of S3, Google or Azure, or else at the link's own expiry date."""
     fields = {name.lower(): value for name, value in parse_qsl(query)}
     deadlines = []
     with suppress(KeyError, ValueError):

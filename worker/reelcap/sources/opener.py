@@ -37,7 +37,7 @@ class Media:
 
 @dataclass(frozen=True)
 class SourceOpener:
-    trust: Trust | None = None  # None for a user's own command, which may read what they may
+    trust: Trust | None = None  # None trusts everything, as a user's own command does.
     max_bytes: int = 2**63
 
     @contextmanager
@@ -133,7 +133,7 @@ def _open_error(error: OSError) -> Exception:
 
 @contextmanager
 def _nameless_file() -> Iterator[BinaryIO]:
-    """Having no name, it is gone with the process, however that ends."""
+    """Makes a file with no name, which vanishes with the process however that ends."""
     try:
         file = tempfile.TemporaryFile()  # noqa: SIM115
     except OSError as error:

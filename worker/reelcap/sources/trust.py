@@ -39,7 +39,7 @@ class Trust:
             raise BadClip(ErrorCode.SOURCE_FORBIDDEN, "the bucket is not in REELCAP_ALLOWED_HOSTS")
 
     def locate(self, path: Path) -> Path:
-        """The real path, if it lies under a root that is there. Relative to the first root."""
+        """Resolves a path, which must lie under a mounted root. The first root is the base."""
         if self._roots:
             real = Path(os.path.realpath(self._roots[0] / path))
             for root in self._roots:
@@ -49,7 +49,7 @@ class Trust:
         raise BadClip(ErrorCode.SOURCE_FORBIDDEN, "the path is outside REELCAP_MEDIA_ROOTS")
 
     def _check_root(self, root: Path) -> None:
-        """An unmounted root is an empty folder, but not the one in which files were seen."""
+        """Raises for an empty root in which no file was ever seen, since it is likely unmounted."""
         try:
             status = root.stat()
             with os.scandir(root) as entries:

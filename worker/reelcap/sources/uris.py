@@ -13,7 +13,7 @@ _CREDENTIALS = re.compile(r"^([^/]*//)(?:[^/?#]*@|[^/?#:\[]*:(?!\d*(?:[/?#]|$))[
 
 
 def scheme_of(uri: str) -> str:
-    """Empty for a plain path, which may itself hold a colon."""
+    """Returns "" for a plain path, which may itself hold a colon."""
     if uri[:6].lower() == "file:/":
         return "file"
     return match[1].lower() if (match := _URL.match(uri)) else ""
@@ -30,6 +30,6 @@ def without_secrets(uri: str) -> str:
 
 
 def path_of(uri: str) -> PurePosixPath:
-    """For naming a clip. A URL's scheme and host count as folders."""
+    """Returns the path that a clip is named by. A URL's scheme and host count as folders."""
     name = unquote(without_secrets(uri)) if scheme_of(uri) else os.path.abspath(uri)
     return PurePosixPath("/", name.lstrip("/"))

@@ -32,7 +32,7 @@ def read_transcript(path: Path) -> str:
 
 
 def _new_lines(cues: list[str]) -> Iterator[str]:
-    """Automatic captions roll: each cue shows lines of the one before it again."""
+    """Yields each line once, since a cue of automatic captions repeats lines of the one before."""
     shown: list[str] = []
     for cue in cues:
         words = _CUE_MARK.sub(" ", html.unescape(_TAG.sub("", cue.replace("<br", "\n<br"))))

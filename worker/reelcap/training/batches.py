@@ -11,7 +11,7 @@ from reelcap.training.neighbour_keys import trust_in_text
 from reelcap.util.arrays import unit
 
 _FRAME_KEEP_PROBABILITY = 0.75
-_MAX_TEXT_PREDICTED_PROBABILITY = 0.4  # in place of a real clip, lest it be learnt by heart
+_MAX_TEXT_PREDICTED_PROBABILITY = 0.4  # These replace some real clips, against overfitting.
 _BATCHES_SORTED_TOGETHER = 8  # like lengths waste less on padding; more would bias each step
 
 
@@ -20,9 +20,8 @@ class FeatureAugmenter:
 
     def __init__(self, corpus: Corpus, mean: np.ndarray, text_predicted: np.ndarray | None) -> None:
         self._corpus, self._mean, self._text_predicted = corpus, mean, text_predicted
-        self._text_predicted_probability = _MAX_TEXT_PREDICTED_PROBABILITY * trust_in_text(
-            len(corpus.frames)
-        )
+        trust = trust_in_text(len(corpus.frames))
+        self._text_predicted_probability = _MAX_TEXT_PREDICTED_PROBABILITY * trust
 
     def of(self, videos: np.ndarray, random: np.random.Generator) -> Features:
         real = self._corpus.centred
@@ -43,9 +42,8 @@ class FeatureAugmenter:
             return unit(unit(replace(frames, weights=weights).weighted_sum()) - self._mean)
         # Borrow from a real clip what its captions did not predict.
         other = random.integers(len(clips))
-        return unit(
-            text_predicted[video] + self._corpus.centred.first[other] - text_predicted[other]
-        )
+        real = self._corpus.centred.first[other]
+        return unit(text_predicted[video] + real - text_predicted[other])
 
 
 class CaptionBatches:

@@ -69,7 +69,7 @@ def _bleu_counts(caption: Words, references: list[Words]) -> list[int]:
 
 
 def cider_d(pairs: Sequence[Pair], counts: np.ndarray) -> np.ndarray:
-    """Every draw weighs phrases as the whole set does."""
+    """Each bootstrap draw weighs phrases by their frequency in the whole set."""
     scorer = CiderD([references for _, references in pairs])
     return np.asarray(counts @ [scorer(*pair) for pair in pairs] / len(pairs))
 
@@ -102,13 +102,11 @@ class CiderD:
         return [10 * mean_similarity(caption) for caption in captions]
 
     def _vectors(self, words: Words) -> list[dict[Phrase, float]]:
-        return [
-            {
-                phrase: count * math.log(self._clips / max(1, self._clips_with[phrase]))
-                for phrase, count in _phrases(words, length).items()
-            }
-            for length in _LENGTHS
-        ]
+        by_length = (_phrases(words, length).items() for length in _LENGTHS)
+        return [{phrase: n * self._idf(phrase) for phrase, n in counts} for counts in by_length]
+
+    def _idf(self, phrase: Phrase) -> float:
+        return math.log(self._clips / max(1, self._clips_with[phrase]))
 
 
 def _clipped_cosine(ours: dict[Phrase, float], theirs: dict[Phrase, float]) -> float:

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import starmap
 
@@ -12,6 +11,7 @@ from reelcap.bundles.lexicon import Lexicon
 from reelcap.bundles.vocabulary import MAX_SENTENCE_WORDS, pad_sentences, split_words
 from reelcap.captioning.features import Features
 from reelcap.pipeline.features import FrameFeatures
+from reelcap.training.dataset import Captions
 from reelcap.util.arrays import SparseRows
 
 log = logging.getLogger(__name__)
@@ -32,24 +32,17 @@ class Corpus:
     def dense_shares(self, videos: np.ndarray) -> np.ndarray:
         """-> (videos, tags)."""
         one = np.ones(1, np.float32)
-        return np.stack(
-            [self.shares.weighted_sum(at, one, self.tag_count) for at in videos[:, None]]
-        )
+        rows = [self.shares.weighted_sum(at, one, self.tag_count) for at in videos[:, None]]
+        return np.stack(rows)
 
 
 def build_corpus(
-    captions: Mapping[str, list[str]],
-    frames: list[FrameFeatures],
-    centred: Features,
-    lexicon: Lexicon,
+    captions: Captions, frames: list[FrameFeatures], centred: Features, lexicon: Lexicon
 ) -> Corpus:
     uncut = [sentence_ids(texts, lexicon) for texts in captions.values()]
     if cut := sum(ids.shape[1] > MAX_SENTENCE_WORDS for ids in uncut):
-        log.warning(
-            "%d videos have no caption of at most %d words, so the LSTM learns theirs cut short",
-            cut,
-            MAX_SENTENCE_WORDS,
-        )
+        problem = f"{cut} videos have no caption of at most {MAX_SENTENCE_WORDS} words"
+        log.warning("%s, so the LSTM learns theirs cut short", problem)
     rows = [(np.flatnonzero(s), s[s > 0]) for s in map(lexicon.seen_shares, uncut)]
     sentences = [ids[:, :MAX_SENTENCE_WORDS] for ids in uncut]
     digests = np.array(list(starmap(video_digest, captions.items())), np.uint64)
@@ -58,12 +51,12 @@ def build_corpus(
 
 
 def sentence_ids(captions: list[str], lexicon: Lexicon) -> np.ndarray:
-    """A long caption must be cut, which teaches the LSTM to stop midway. Use one only at need."""
+    """Uses long captions only if there are no others, since cut ones teach stopping midway."""
     every = list(map(split_words, captions))
     short = [words for words in every if len(words) <= MAX_SENTENCE_WORDS]
     return pad_sentences(list(map(lexicon.ids, short or every)))
 
 
 def video_digest(name: str, captions: list[str]) -> int:
-    """By which fine-tuning knows a video that its base was trained on."""
+    """Lets fine-tuning recognise a video that its base was trained on."""
     return int.from_bytes(hashlib.sha256(repr([name, captions]).encode()).digest()[:8])

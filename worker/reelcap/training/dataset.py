@@ -14,12 +14,13 @@ from reelcap.util.text_files import read_table
 
 log = logging.getLogger(__name__)
 
+Captions = dict[str, list[str]]  # by clip id
 _LEAST_HELD_BACK, _MOST_HELD_BACK = 5, 300
 
 
 @dataclass(frozen=True)
 class Dataset:
-    captions: dict[str, list[str]]  # by clip id
+    captions: Captions
     clips: dict[str, Path]  # of the ids above that have a file
 
     @classmethod
@@ -31,15 +32,14 @@ class Dataset:
             if path.stem in captions and clips.setdefault(path.stem, path) != path:
                 raise UsageError(f"{clips[path.stem]} and {path} have the same clip_id")
         if not clips:
-            raise UsageError(
-                f"no video in {folder / 'clips'} is named after a clip_id in captions.csv"
-            )
+            problem = f"no video in {folder / 'clips'} is named after a clip_id in captions.csv"
+            raise UsageError(problem)
         if len(files) > len(clips):
             log.warning("left out %d clips that have no caption", len(files) - len(clips))
         return cls(captions, clips)
 
     def split(self) -> tuple["Dataset", "Dataset | None"]:
-        """Into what to train on and what to hold back. The choice goes by the ids alone."""
+        """Splits into a training set and a held-back set. The choice depends on the ids alone."""
         count = min(_MOST_HELD_BACK, len(self.clips) // 10)
         if count < _LEAST_HELD_BACK:
             return self, None
@@ -48,10 +48,9 @@ class Dataset:
         return self.only(self.captions.keys() - held_back), self.only(held_back)
 
     def in_common(self, other: "Dataset") -> set[str]:
-        """Two sets may both number their clips from 1, so a caption must match too."""
-        return {
-            name for name in other.clips if {*other.captions[name]} & {*self.captions.get(name, [])}
-        }
+        """Finds shared clips. A caption must match too, since two sets may use the same ids."""
+        ours, theirs = self.captions, other.captions
+        return {name for name in other.clips if {*theirs[name]} & {*ours.get(name, [])}}
 
     def only(self, clip_ids: Set[str]) -> "Dataset":
         return Dataset(

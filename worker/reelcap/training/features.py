@@ -66,7 +66,7 @@ def clip_features(
     with closing(DecoderPool(settings)) as decoders:
         extractor = FeatureExtractor(decoders, networks.encode_frames)
         jobs = (Job(partial(extract, path)) for path in clips.values())
-        results = progress_bar("Watching clips", len(clips), run_in_order(jobs, 2 * decoders.size))
+        results = progress_bar("Encoding clips", len(clips), run_in_order(jobs, 2 * decoders.size))
         return {name: found for name, found in zip(clips, results, strict=True) if found}
 
 
@@ -93,9 +93,8 @@ class TextVectors:
         """-> (videos, feature): the mean vector of each video's captions."""
         videos = [[" ".join(split_words(text)) for text in texts] for texts in captions.values()]
         entries = [_entry(self._settings, self._version, "mean", *said) for said in videos]
-        missing = {
-            entry: said for entry, said in zip(entries, videos, strict=True) if not entry.exists()
-        }
+        by_entry = dict(zip(entries, videos, strict=True))
+        missing = {entry: said for entry, said in by_entry.items() if not entry.exists()}
         waiting = iter(progress_bar("Reading captions", len(missing), missing.items()))
         while batch := dict(islice(waiting, _VIDEOS_PER_TEXT_BATCH)):
             distinct = sorted({sentence for said in batch.values() for sentence in said})

@@ -45,10 +45,8 @@ USUAL_CONFIDENCE = Confidence(weights=_CONFIDENCE_INPUTS | _CONFIDENCE_IN_UNSEEN
 
 
 def with_truth_weights(fitted: Mapping[Scorer, float] = _USUAL_WEIGHTS) -> dict[Scorer, float]:
-    names = {**fitted, **_TRUTH_WEIGHTS}
-    return {
-        name: round(float(fitted.get(name, 0) + _TRUTH_WEIGHTS.get(name, 0)), 3) for name in names
-    }
+    totals = {n: fitted.get(n, 0) + _TRUTH_WEIGHTS.get(n, 0) for n in {**fitted, **_TRUTH_WEIGHTS}}
+    return {name: round(float(total), 3) for name, total in totals.items()}
 
 
 @dataclass(frozen=True)
@@ -64,10 +62,8 @@ class HeldBack:
     def __init__(
         self, bundle: Bundle, pooled: Features, captions: list[list[str]], device: str
     ) -> None:
-        search = load_lstm(bundle, device)
-        generator = SentenceGenerator(
-            bundle, search, GenerationSettings.model_construct()
-        )  # the defaults
+        defaults = GenerationSettings.model_construct()
+        generator = SentenceGenerator(bundle, load_lstm(bundle, device), defaults)
         wanted = {*with_truth_weights(), *USUAL_CONFIDENCE.weights, *bundle.manifest.rerankers}
         references = [list(map(split_words, texts)) for texts in captions]
         cider_d, lexicon = CiderD(references), bundle.lexicon
@@ -105,7 +101,7 @@ class HeldBack:
         return with_truth_weights(dict(zip(_USUAL_WEIGHTS, fitted, strict=True)))
 
     def fit_confidence(self, weights: Mapping[Scorer, float]) -> Confidence:
-        """On each clip's five best sentences, any of which outside tags may choose."""
+        """Fits on each clip's five best sentences, any of which outside tags may choose."""
         names, rows, truths = list(_CONFIDENCE_INPUTS), [], []
         for trial in self._trials:
             best = np.argsort(-weighted_sum(trial.scores, weights))[:5]
@@ -117,6 +113,5 @@ class HeldBack:
         spreads = inputs.std(0) + 1e-6
         fit = LogisticRegression(C=0.1).fit(inputs / spreads, outcomes)
         fitted = dict(zip(names, (fit.coef_[0] / spreads).round(3).tolist(), strict=True))
-        return Confidence(
-            weights=fitted | _CONFIDENCE_IN_UNSEEN, offset=round(fit.intercept_[0], 3)
-        )
+        offset = round(fit.intercept_[0], 3)
+        return Confidence(weights=fitted | _CONFIDENCE_IN_UNSEEN, offset=offset)

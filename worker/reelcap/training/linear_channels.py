@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
@@ -42,15 +43,10 @@ def svm_channel(corpus: Corpus, lexicon: Lexicon, categories: Mapping[str, str])
         if name in categories and not lexicon.tag_ids.keys() & words
     }:
         log.warning("these categories are named with no tag, so have no SVM: %s", sorted(unused))
-    svms = {
-        tag: LinearSVC(C=_SVM_C, class_weight="balanced", dual=True, random_state=0).fit(
-            corpus.centred.first, is_example
-        )
-        for tag, is_example in examples.items()
-        if 0 < is_example.sum() < len(clips)
-    }
-    weights = np.array([svm.coef_[0] for svm in svms.values()])
-    return calibrated_channel("categories", list(svms), weights, corpus)
+    svm = partial(LinearSVC, C=_SVM_C, class_weight="balanced", dual=True, random_state=0)
+    tags = [tag for tag, is_example in examples.items() if 0 < is_example.sum() < len(clips)]
+    weights = np.array([svm().fit(corpus.centred.first, examples[tag]).coef_[0] for tag in tags])
+    return calibrated_channel("categories", tags, weights, corpus)
 
 
 def calibrated_channel(

@@ -1,49 +1,43 @@
 """Trains the LSTM for the likelihood of the captions."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from reelcap.bundles.vocabulary import END, PAD
-from reelcap.captioning.tagger import Tagger
 from reelcap.models.lstm import SentenceModel
-from reelcap.training.batches import CaptionBatches, FeatureAugmenter
+from reelcap.training.batches import CaptionBatches
 from reelcap.training.optimise import Schedule, optimise, start_from, to_arrays
 from reelcap.util.arrays import Arrays
 
 _DROPOUT = 0.25
 
 
-class LstmTrainer:
-    def __init__(
-        self, batches: CaptionBatches, augmenter: FeatureAugmenter, tagger: Tagger, first_row: int
-    ) -> None:
-        """`first_row` is where the corpus starts in the bundle's tables."""
-        self._batches, self._augmenter = batches, augmenter
-        self._tagger, self._first_row = tagger, first_row
+def fit_lstm(
+    batches: CaptionBatches,
+    contexts_of: Callable[[np.ndarray, np.random.Generator], np.ndarray],
+    word_count: int,
+    base: Arrays,
+    schedule: Schedule,
+    device: torch.device,
+) -> Arrays:
+    """`contexts_of` gives the LSTM's inputs for some videos, varied by the generator."""
+    torch.manual_seed(schedule.seed)
+    context_width = contexts_of(batches[0][0], np.random.default_rng(0)).shape[1]
+    model = SentenceModel(context_width, word_count, _DROPOUT)
+    start_from(model, base)
+    model.to(device)
 
-    def fit(
-        self, word_count: int, base: Arrays, schedule: Schedule, device: torch.device
-    ) -> Arrays:
-        torch.manual_seed(schedule.seed)
-        context_width = self._batch(0, np.random.default_rng(0))[0].shape[1]
-        model = SentenceModel(context_width, word_count, _DROPOUT)
-        start_from(model, base)
-        model.to(device)
+    def loss_at(step: int, random: np.random.Generator) -> Tensor:
+        videos, sentences = batches[step]
+        contexts = torch.from_numpy(contexts_of(videos, random))
+        return _loss(model, contexts.to(device), torch.from_numpy(sentences).to(device))
 
-        def loss_at(step: int, random: np.random.Generator) -> Tensor:
-            return _loss(
-                model, *(torch.from_numpy(a).to(device) for a in self._batch(step, random))
-            )
-
-        optimise(model, loss_at, schedule)
-        return to_arrays(model)
-
-    def _batch(self, step: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        videos, sentences = self._batches[step]
-        centred = self._augmenter.of(videos, random)
-        return self._tagger.tag(centred, leave_out=self._first_row + videos).contexts, sentences
+    optimise(model, loss_at, schedule)
+    return to_arrays(model)
 
 
 def _loss(model: SentenceModel, contexts: Tensor, sentences: Tensor) -> Tensor:

@@ -23,19 +23,15 @@ def is_available() -> bool:
 
 
 def meteor(pairs: Sequence[Pair], counts: np.ndarray) -> np.ndarray:
-    """A `metrics.Metric`."""
+    """It has the signature of a `caption_metrics.Metric`."""
     if not is_available():
         raise DeploymentFault(HOW_TO_GET)
     jar = importlib.resources.files("pycocoevalcap.meteor") / "meteor-1.5.jar"
     command = ["java", "-Xmx2G", "-Dfile.encoding=UTF-8", "-Duser.language=en", "-jar", str(jar)]
     command += ["-", "-", "-stdio", "-l", "en", "-norm"]
     with subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as program:
-        each = np.array(
-            [
-                _ask(program, "SCORE", *map(" ".join, references), " ".join(caption))
-                for caption, references in pairs
-            ]
-        )
+        requests = ([*map(" ".join, truths), " ".join(caption)] for caption, truths in pairs)
+        each = np.array([_ask(program, "SCORE", *request) for request in requests])
         # In a set's totals, a perfect match has no fragmentation.
         is_perfect = (each[:, _MATCHED] == each[:, _LENGTHS]).all(1) & (each[:, _CHUNKS] == 1)
         each[is_perfect, _CHUNKS] = 0

@@ -50,13 +50,9 @@ def added_keys(
     to_query = base["to_query"]
     keys = _blend(text_predicted @ to_query, centred @ to_query, _SEEN_WEIGHT_IN_FINE_TUNING)
     bias = max(0, np.log(len(base["keys"]) / len(keys))) / base["sharpness"].item()
-    return {
-        **base,
-        "keys": np.vstack([base["keys"], keys], dtype=np.float16),
-        "favour": np.append(
-            np.where(is_replaced, _NEVER_NEAR, base["favour"]), np.full(len(keys), bias)
-        ).astype(np.float32),
-    }
+    old_biases = np.where(is_replaced, _NEVER_NEAR, base["favour"])
+    biases = np.append(old_biases, np.full(len(keys), bias)).astype(np.float32)
+    return {**base, "keys": np.vstack([base["keys"], keys], dtype=np.float16), "favour": biases}
 
 
 def feature_keys(centred: np.ndarray) -> Arrays:

@@ -1,5 +1,7 @@
 """Trains the two small networks that numpy serves: the learnt tagger and Word2VisualVec."""
 
+from itertools import pairwise
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -7,7 +9,7 @@ from torch.nn import functional
 
 from reelcap.bundles.lexicon import Lexicon
 from reelcap.captioning.neighbours import Neighbours
-from reelcap.captioning.word2visualvec import as_shares
+from reelcap.captioning.tagger import as_shares
 from reelcap.training.batches import CaptionBatches, FeatureAugmenter
 from reelcap.training.corpus import Corpus
 from reelcap.training.optimise import Schedule, optimise, start_from, to_arrays
@@ -31,9 +33,8 @@ def fit_learnt_tagger(
 ) -> Arrays:
     torch.manual_seed(seed)
     query_width = neighbours.queries(corpus.centred.first[:1]).shape[1]
-    layers = nn.ModuleList(
-        [nn.Linear(query_width, _TAGGER_UNITS), nn.Linear(_TAGGER_UNITS, corpus.tag_count)]
-    )
+    widths = (query_width, _TAGGER_UNITS, corpus.tag_count)
+    layers = nn.ModuleList(nn.Linear(inputs, outputs) for inputs, outputs in pairwise(widths))
     layers[1].state_dict()["bias"][:] = torch.tensor(usual_shares).logit(1e-4)
     if base:
         known = {name: array for name, array in base.items() if name != "tags"}
@@ -76,6 +77,6 @@ def fit_word2visualvec(corpus: Corpus, features: np.ndarray, lexicon: Lexicon, s
 
 
 def with_more_tags(word2visualvec: Arrays, tag_count: int) -> Arrays:
-    """It takes no notice of the added ones."""
+    """Widens the first layer with zeros, so that the added tags are ignored."""
     first = word2visualvec["0.weight"]
     return {**word2visualvec, "0.weight": np.pad(first, [(0, 0), (0, tag_count - first.shape[1])])}

@@ -1,20 +1,21 @@
 """Everything in a bundle but the LSTM: what tags a clip, and what judges its sentences."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from reelcap.bundles.lexicon import Lexicon
 from reelcap.bundles.method import Channel, Method
-from reelcap.bundles.vocabulary import PAD
+from reelcap.bundles.vocabulary import MAX_PHRASE_WORDS, PAD, UNKNOWN, phrase_keys
+from reelcap.captioning.consensus import PhraseTable
 from reelcap.captioning.labels import label_vectors
 from reelcap.captioning.neighbours import Neighbours
 from reelcap.training import linear_channels, neighbour_keys, perceptrons
 from reelcap.training.batches import FeatureAugmenter
 from reelcap.training.corpus import Corpus
+from reelcap.training.dataset import Captions
 from reelcap.training.features import TextVectors
-from reelcap.training.phrases import phrase_statistics
 from reelcap.training.wordlist import WordList
 from reelcap.util.arrays import Arrays, SparseRows, nest, subset, unit
 
@@ -32,9 +33,7 @@ class TableMaker:
     base: Arrays  # of the bundle that is being fine-tuned; else empty
     seed: int
 
-    def make(
-        self, captions: Mapping[str, list[str]], means: Arrays
-    ) -> tuple[Arrays, FeatureAugmenter]:
+    def make(self, captions: Captions, means: Arrays) -> tuple[Arrays, FeatureAugmenter]:
         """`means` are those by which the corpus's features were centred."""
         corpus = self.corpus
         shares = self._all_shares()
@@ -76,9 +75,8 @@ class TableMaker:
         if self.base:
             return self.base["means.label"]
         tags = self.lexicon.tags[:_LABELS_IN_MEAN]
-        return np.asarray(
-            label_vectors(tags, self.texts.encode, {"label": np.zeros(1, "f4")}).mean(0)
-        )
+        uncentred = label_vectors(tags, self.texts.encode, {"label": np.zeros(1, "f4")})
+        return np.asarray(uncentred.mean(0))
 
     def _predict_from_text(self, texts: np.ndarray) -> tuple[Arrays, np.ndarray]:
         """The map from text, and every video's feature as its captions suggest it."""
@@ -89,13 +87,11 @@ class TableMaker:
         return arrays, unit(texts - arrays["mean"]) @ arrays["to_feature"].astype(np.float32)
 
     def _caption_keys(self, text_predicted: np.ndarray) -> Arrays:
-        if self.base:
-            base = subset(self.base, "neighbours")
+        centred = self.corpus.centred.first
+        if base := subset(self.base, "neighbours"):
             is_replaced = np.isin(self.base["videos.digests"], self.corpus.digests)
-            return neighbour_keys.added_keys(
-                base, is_replaced, text_predicted, self.corpus.centred.first
-            )
-        return neighbour_keys.caption_keys(text_predicted, self.corpus.centred.first)
+            return neighbour_keys.added_keys(base, is_replaced, text_predicted, centred)
+        return neighbour_keys.caption_keys(text_predicted, centred)
 
     def _channel(
         self, channel: Channel, parts: Mapping[str, Arrays], augmenter: FeatureAugmenter
@@ -121,15 +117,45 @@ class TableMaker:
         return linear_channels.calibrated_channel(channel, tags, vectors, corpus)
 
     def _word2visualvecs(self) -> dict[str, Arrays]:
-        centred, made = self.corpus.centred, {}
-        for name, features in [
-            ("similarity", centred.first),
-            ("second-similarity", centred.second),
-        ]:
+        corpus, made = self.corpus, {}
+        spaces = {"similarity": corpus.centred.first, "second-similarity": corpus.centred.second}
+        for name, rows in spaces.items():
             if known := subset(self.base, name):
-                made[name] = perceptrons.with_more_tags(known, self.corpus.tag_count)
-            elif features is not None:
-                made[name] = perceptrons.fit_word2visualvec(
-                    self.corpus, features, self.lexicon, self.seed
-                )
+                made[name] = perceptrons.with_more_tags(known, corpus.tag_count)
+            elif rows is not None:
+                made[name] = perceptrons.fit_word2visualvec(corpus, rows, self.lexicon, self.seed)
         return made
+
+
+def phrase_statistics(videos: Sequence[np.ndarray], base: Arrays) -> Arrays:
+    """Builds the arrays of `Consensus` from each video's (captions, words) ids, after `base`'s."""
+    keys, video_counts = _common_phrases(videos)
+    rows: list[tuple[np.ndarray, np.ndarray]] = []
+    total = len(videos) + (len(base["videos.starts"]) - 1 if base else 0)
+    idf = np.log((total + 1) / video_counts)
+    if base:
+        # Known phrases keep their idf, on which the base's own rows were built.
+        keys, firsts = np.unique(np.concatenate([base["keys"], keys]), return_index=True)
+        idf = np.concatenate([base["rarity"][:-1], idf])[firsts]
+        moved = np.searchsorted(keys, base["keys"])
+        rows = [(moved[at], values) for at, values in SparseRows(**subset(base, "videos")).rows()]
+    arrays = {"keys": keys, "rarity": np.append(idf, np.log(total + 1)).astype(np.float16)}
+
+    table = PhraseTable(arrays)
+    for sentences in videos:
+        _, phrases, weights = table.vectors(sentences)
+        columns, places = np.unique(phrases, return_inverse=True)
+        rows.append((columns, np.bincount(places, weights) / len(sentences)))
+    return arrays | nest({"videos": vars(SparseRows.of(rows, table.width))})
+
+
+def _common_phrases(videos: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the common phrases' sorted keys, and how many videos have each."""
+    lengths = range(1, MAX_PHRASE_WORDS + 1)
+    per_video = [
+        np.unique(np.hstack([phrase_keys(sentences, length) for length in lengths]))
+        for sentences in videos
+    ]
+    keys, video_counts = np.unique(np.concatenate(per_video), return_counts=True)
+    is_kept = (keys > UNKNOWN) & (video_counts >= min(3, 1 + len(videos) // 1000))
+    return keys[is_kept], video_counts[is_kept]

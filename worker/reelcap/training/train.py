@@ -8,6 +8,8 @@ from importlib.metadata import version
 from itertools import starmap
 from pathlib import Path
 
+import numpy as np
+
 from reelcap.bundles.captioner_bundle import Bundle, Manifest, save_bundle
 from reelcap.bundles.encoders import CLIP_RESNET, CLIP_VIT, ENCODERS, Encoder
 from reelcap.bundles.lexicon import Lexicon
@@ -22,9 +24,9 @@ from reelcap.settings import TrainSettings
 from reelcap.training import held_back
 from reelcap.training.batches import CaptionBatches
 from reelcap.training.corpus import build_corpus, video_digest
-from reelcap.training.dataset import Dataset
+from reelcap.training.dataset import Captions, Dataset
 from reelcap.training.features import TextVectors, clip_features, pool
-from reelcap.training.lstm import LstmTrainer
+from reelcap.training.lstm import fit_lstm
 from reelcap.training.optimise import Schedule
 from reelcap.training.tables import TableMaker
 from reelcap.training.wordlist import WordList
@@ -104,8 +106,8 @@ class Trainer:
         by_encoder = list(zip(*found.values(), strict=True))
         return _ClipFeatures([*found], [*by_encoder[0]], Features(*map(pool, by_encoder)))
 
-    def _checkpoint(self, captions: Mapping[str, list[str]], seen: _ClipFeatures) -> Path:
-        """Named for all that the LSTM depends on, so that only the same job resumes from it."""
+    def _checkpoint(self, captions: Captions, seen: _ClipFeatures) -> Path:
+        """Names the file for all that the LSTM depends on, so that only the same job resumes it."""
         plan = self._plan
         job = (captions, plan.method, plan.base and plan.base.version, plan.epochs, plan.seed)
         digest = hashlib.sha256(repr([job, plan.categories, version("reelcap")]).encode())
@@ -113,7 +115,7 @@ class Trainer:
         return self._settings.cache_dir / "training" / f"{digest.hexdigest()}.checkpoint"
 
     def _learn(
-        self, captions: Mapping[str, list[str]], seen: _ClipFeatures, checkpoint: Path, out: Path
+        self, captions: Captions, seen: _ClipFeatures, checkpoint: Path, out: Path
     ) -> Bundle:
         plan = self._plan
         base = plan.base.arrays if plan.base else {}
@@ -135,12 +137,16 @@ class Trainer:
         usual_epochs = _FINE_TUNING_EPOCHS if base else _USUAL_EPOCHS
         epochs = plan.epochs or max(usual_epochs, -(-_LEAST_STEPS // batches.per_epoch))
         rate = _FINE_TUNING_RATE if base else _LEARNING_RATE
-        schedule = Schedule(
-            "Training the LSTM", epochs * batches.per_epoch, rate, plan.seed, checkpoint
-        )
-        first_row = len(tables["neighbours.keys"]) - len(captions)
-        trainer = LstmTrainer(batches, augmenter, Tagger(plan.method, tables), first_row)
-        lstm = trainer.fit(len(words.words), subset(base, "lstm"), schedule, self._device)
+        steps = epochs * batches.per_epoch
+        schedule = Schedule("Training the LSTM", steps, rate, plan.seed, checkpoint)
+        tagger = Tagger(plan.method, tables)
+        first_row = len(tables["neighbours.keys"]) - len(captions)  # A base's videos come before.
+
+        def contexts_of(videos: np.ndarray, random: np.random.Generator) -> np.ndarray:
+            return tagger.tag(augmenter.of(videos, random), leave_out=first_row + videos).contexts
+
+        start = subset(base, "lstm")
+        lstm = fit_lstm(batches, contexts_of, len(words.words), start, schedule, self._device)
 
         facts = {"videos": len(captions), "clips": len(seen.names), "epochs": epochs}
         return Bundle(out, "", self._manifest(words, facts), {**tables, **nest({"lstm": lstm})})
@@ -166,7 +172,7 @@ class Trainer:
         return manifest
 
     def _tuned(self, bundle: Bundle, pooled: Features, captions: dict[str, list[str]]) -> Manifest:
-        """With the held-back score, and if there are clips enough, the weights fitted to them."""
+        """Adds the held-back score to the manifest, and fits its weights if clips are enough."""
         manifest, device = bundle.manifest.model_copy(deep=True), self._settings.device
         references = list(captions.values())
         trials = held_back.HeldBack(bundle, pooled, references, device)
@@ -190,6 +196,6 @@ class Trainer:
 
 
 def _feature_means(pooled: Features, base: Arrays) -> Arrays:
-    """A base's networks were trained on features centred by its own."""
+    """Keeps a base's means, since its networks were trained on features centred by them."""
     own = {name: rows.mean(0) for name, rows in vars(pooled).items() if rows is not None}
     return own | {name: base[name] for name in ("first", "second") if name in base}

@@ -59,9 +59,8 @@ class WordList:
             said[self.base_forms.get(word, word)] += counts[word]
         old_tags = base.tags if base else []
         taken = _FILLER | set(old_tags)
-        new_tags = [
-            t for t, _ in said.most_common() if t not in taken and len(t) > 1 and "'" not in t
-        ]
+        commonest = [tag for tag, _ in said.most_common() if tag not in taken]
+        new_tags = [tag for tag in commonest if len(tag) > 1 and "'" not in tag]
         self.tags = old_tags + new_tags[: _TAGS_ADDED_BY_FINE_TUNING if base else _TAGS]
 
     def objects(self) -> list[str]:

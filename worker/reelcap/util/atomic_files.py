@@ -9,7 +9,7 @@ from reelcap.errors import UsageError
 
 
 def check_writable(folder: Path) -> None:
-    """Makes it if need be."""
+    """Creates the folder if need be, and raises if no file can be made in it."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -19,15 +19,13 @@ def check_writable(folder: Path) -> None:
 
 def write_atomically(contents: Mapping[Path, bytes]) -> None:
     """No file is replaced before all have been written."""
-    drafts = {
-        path: path.with_name(f".reelcap-{secrets.token_hex(8)}.unfinished") for path in contents
-    }
+    staged = {p: p.with_name(f".reelcap-{secrets.token_hex(8)}.unfinished") for p in contents}
     try:
-        for path, draft in drafts.items():
+        for path, temporary in staged.items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(contents[path])
-        for path, draft in drafts.items():
-            draft.replace(path)
+            temporary.write_bytes(contents[path])
+        for path, temporary in staged.items():
+            temporary.replace(path)
     finally:
-        for draft in drafts.values():
-            draft.unlink(missing_ok=True)
+        for temporary in staged.values():
+            temporary.unlink(missing_ok=True)

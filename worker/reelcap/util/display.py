@@ -13,16 +13,16 @@ def explain(error: ValidationError) -> str:
 
 
 def printable(text: str) -> str:
-    """Users' text, unable to steer a terminal or to forge a line in a log."""
+    """Escapes users' text, so that it cannot steer a terminal or forge a line in a log."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def clock(seconds: float) -> str:
-    """As 00:01:02.500."""
+    """Formats a time as 00:01:02.500."""
     minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
     return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
 
 
 def clock_in_seconds(seconds: float) -> str:
-    """As 00:01:02."""
+    """Formats a time as 00:01:02."""
     return clock(seconds).partition(".")[0]

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class Cancellation(threading.Event):
-    """Also counts as set once its time is up."""
+    """This event also counts as set once its time is up."""
 
     def __init__(self, seconds: float) -> None:
         super().__init__()

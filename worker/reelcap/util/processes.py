@@ -60,7 +60,7 @@ def exit_with_parent() -> None:
 
 
 def stop_on_signals() -> threading.Event:
-    """Set by SIGTERM or Ctrl-C."""
+    """Returns an event that SIGTERM or Ctrl-C sets."""
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         # From another thread, since the signal may have come while ours held the event's lock.

@@ -36,9 +36,8 @@ def read_table(path: Path, required: Collection[str]) -> Iterator[tuple[int, dic
         raise UsageError(f"{path}, line {header_line}: two columns are named {repeated[0]}")
     csv.field_size_limit(_MAX_CELL_CHARACTERS)
     # Strict, so that a quote left open is an error and does not swallow the rows after it.
-    reader = csv.reader(
-        lines[header_line:], delimiter=delimiter, skipinitialspace=True, strict=True
-    )
+    body = lines[header_line:]
+    reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = header_line + 1
     try:
         for row in reader:
@@ -53,7 +52,7 @@ def read_table(path: Path, required: Collection[str]) -> Iterator[tuple[int, dic
 
 
 def find_header(lines: list[str], required: Collection[str]) -> tuple[int, str, list[str]] | None:
-    """Its line number, delimiter and column names."""
+    """Returns the header's line number, delimiter and column names."""
     for number, line in enumerate(lines[:_TITLE_LINES], 1):
         for delimiter in _DELIMITERS:
             header = list(map(_column_name, line.rstrip(f"{delimiter} \n").split(delimiter)))

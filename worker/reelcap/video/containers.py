@@ -37,7 +37,7 @@ def until_damage() -> Iterator[None]:
 
 
 def clock_may_jump(container: InputContainer) -> bool:
-    """As in a broadcast stream."""
+    """Tells whether the format lets timestamps jump, as a broadcast stream does."""
     return Flags.ts_discont in Flags(container.format.flags)
 
 

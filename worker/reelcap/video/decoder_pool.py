@@ -17,15 +17,8 @@ from reelcap.errors import BadClip, DeploymentFault, ErrorCode
 from reelcap.settings import DecoderSettings
 from reelcap.util.jobs import stop_if
 from reelcap.util.processes import start_child, usable_cores
-from reelcap.video.protocol import (
-    FrameChunk,
-    Progress,
-    Request,
-    Sampling,
-    SoundRequest,
-    StillsRequest,
-    VideoFacts,
-)
+from reelcap.video import protocol
+from reelcap.video.protocol import FrameChunk, OnProgress, Progress, Request, VideoFacts
 
 _TICK_SECONDS = 0.1
 _START_SECONDS = 60
@@ -112,26 +105,26 @@ class DecoderPool:
     def decode(
         self,
         file: BinaryIO,
-        sampling: Sampling,
+        sampling: protocol.Sampling,
         cancelled: threading.Event,
         on_chunk: Callable[[FrameChunk], None],
-        on_progress: Callable[[float], None] = lambda position_seconds: None,
+        on_progress: OnProgress = lambda position_seconds: None,
     ) -> VideoFacts:
         facts = self._ask(file, sampling, cancelled, on_chunk, on_progress)
         assert facts
         return facts
 
-    def listen(
+    def decode_sound(
         self,
         file: BinaryIO,
-        window: SoundRequest,
+        window: protocol.SoundRequest,
         cancelled: threading.Event,
         on_sound: Callable[[np.ndarray], None],
     ) -> None:
         self._ask(file, window, cancelled, on_sound)
 
     def stills(
-        self, file: BinaryIO, times: StillsRequest, cancelled: threading.Event
+        self, file: BinaryIO, times: protocol.StillsRequest, cancelled: threading.Event
     ) -> list[np.ndarray]:
         pictures: list[np.ndarray] = []
         self._ask(file, times, cancelled, pictures.append)
@@ -143,7 +136,7 @@ class DecoderPool:
         request: Request,
         cancelled: threading.Event,
         on_part: Callable[[Any], None],
-        on_progress: Callable[[float], None] = lambda position_seconds: None,
+        on_progress: OnProgress = lambda position_seconds: None,
     ) -> VideoFacts | None:
         """`on_part` runs one part behind, so a short clip frees its decoder before inference."""
         held: FrameChunk | np.ndarray | None = None

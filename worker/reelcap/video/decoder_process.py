@@ -3,7 +3,7 @@
 import resource
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 from multiprocessing.connection import Connection
@@ -14,17 +14,23 @@ import av
 
 from reelcap.errors import BadClip, ErrorCode
 from reelcap.util.processes import exit_with_parent
-from reelcap.video.protocol import Progress, Request, Sampling, SoundRequest, StillsRequest
-from reelcap.video.sampling import Sampler, too_long
+from reelcap.video.protocol import (
+    OnProgress,
+    Progress,
+    Request,
+    Sampling,
+    SoundRequest,
+    StillsRequest,
+)
+from reelcap.video.sampling import Sampler, stills, too_long
 from reelcap.video.shots import chunks
 from reelcap.video.sound import sound_windows
-from reelcap.video.stills import stills
 
 _PROGRESS_SECONDS = 0.5
 
 
 def answers(
-    file: BinaryIO, request: Request, max_seconds: float, on_packet: Callable[[float], None]
+    file: BinaryIO, request: Request, max_seconds: float, on_packet: OnProgress
 ) -> Iterator[object]:
     open_sampler = partial(Sampler, file, max_seconds=max_seconds, on_packet=on_packet)
     match request:
@@ -46,7 +52,7 @@ def answers(
             yield None
 
 
-def _reporter(parent: Connection) -> Callable[[float], None]:
+def _reporter(parent: Connection) -> OnProgress:
     reported_at = time.monotonic()
 
     def report(position_seconds: float) -> None:

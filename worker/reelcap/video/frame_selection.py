@@ -15,7 +15,7 @@ from reelcap.video.sampling import Sample
 _USUAL_SCENE_SECONDS = 15
 _MAX_CANDIDATES = 96
 _GRID_SIDE = 8
-# How fast features part with the sketches' mean difference, in levels of 255, and with time.
+# Features grow apart at these rates, per level (of 255) of colour difference and per second.
 _PER_LEVEL, _PER_SECOND = 0.015, 0.01
 _MOST_FOR_TIME_PER_LEVEL = 0.05  # time changes nothing in a picture that stands still
 _LEAST_VARIANCE = 0.01  # a frame that is better known than this is all but a copy
@@ -25,16 +25,15 @@ _LEAST_GAIN = 0.0022  # of the mean's variance, where one unknown frame has 1
 def select_frames(
     samples: Iterable[Sample], is_whole_clip: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A few pictures, and for each the number of samples that it stands for."""
+    """Returns a few pictures, and for each the number of samples that it stands for."""
     candidates, counts = _thin_evenly(samples)
     similarity, shares = _similarity(candidates), counts / counts.sum()
     # A brief shot is a small part of its scene, so it gets fewer frames than a clip as brief.
     seconds = candidates[-1].time_seconds - candidates[0].time_seconds
     importance = 1 if is_whole_clip else min(1, seconds / _USUAL_SCENE_SECONDS)
     chosen = _most_informative(similarity, shares, importance)
-    weights = np.linalg.solve(similarity[np.ix_(chosen, chosen)], similarity[chosen] @ shares).clip(
-        0
-    )
+    among_chosen = similarity[np.ix_(chosen, chosen)]
+    weights = np.linalg.solve(among_chosen, similarity[chosen] @ shares).clip(0)
     pictures = np.stack([candidates[index].picture for index in chosen])
     return pictures, (weights * counts.sum() / weights.sum()).astype(np.float32)
 
@@ -55,11 +54,8 @@ def colour_grid(picture: np.ndarray) -> np.ndarray:
     """Mean colours on a coarse grid, which small movements hardly change."""
     cell = len(picture) // 4 // _GRID_SIDE
     every_fourth = slice(2, 4 * cell * _GRID_SIDE, 4)
-    cells = (
-        picture[every_fourth, every_fourth]
-        .astype(np.float32)
-        .reshape(_GRID_SIDE, cell, -1, cell, 3)
-    )
+    pixels = picture[every_fourth, every_fourth].astype(np.float32)
+    cells = pixels.reshape(_GRID_SIDE, cell, -1, cell, 3)
     colours: np.ndarray = cells.sum(1).sum(2).ravel() / cell**2
     return colours
 

@@ -68,7 +68,7 @@ def _tone_mapped(picture: np.ndarray, frame: VideoFrame) -> np.ndarray:
 
 @cache
 def _tone_mapper(curve: int, primaries: int) -> VideoReformatter:
-    """One per kind of HDR for the life of the process: its table takes seconds to build."""
+    """Keeps one mapper for each kind of HDR, since its table takes seconds to build."""
     return VideoReformatter()
 
 
@@ -89,7 +89,7 @@ def _scale(scaler: VideoReformatter, frame: VideoFrame, width: int, height: int)
 
 
 def _bar_width(lit: np.ndarray) -> int:
-    """Rows of black bar at each end. Bars match, and end in a straight edge; shadows do not."""
+    """Counts the rows of a black bar. Unlike shadows, bars match and end in a straight edge."""
     if np.count_nonzero(lit[0]) > _STRAY_SHARE * lit.shape[1]:  # as in most frames
         return 0
     lit_share = np.count_nonzero(lit, axis=1) / lit.shape[1]
@@ -98,9 +98,7 @@ def _bar_width(lit: np.ndarray) -> int:
         return 0
     first, last = int(content[0]), int(content[-1])
     bar, other_bar = sorted([first, len(lit) - 1 - last])
-    if (
-        not _THINNEST_BAR <= bar / len(lit) <= _WIDEST_BAR
-        or (other_bar - bar) / len(lit) > _BAR_MISMATCH
-    ):
+    is_mismatched = (other_bar - bar) / len(lit) > _BAR_MISMATCH
+    if is_mismatched or not _THINNEST_BAR <= bar / len(lit) <= _WIDEST_BAR:
         return 0
     return bar if max(lit_share[first + 1], lit_share[last - 1]) > 0.4 else 0

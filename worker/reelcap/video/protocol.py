@@ -1,8 +1,11 @@
 """What passes between the pipeline and a decoder process."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+
+OnProgress = Callable[[float], None]  # It is told the position in seconds, as a sign of life.
 
 
 @dataclass(frozen=True)

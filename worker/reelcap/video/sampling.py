@@ -1,7 +1,8 @@
-"""Every nth frame of a clip's time window. Runs in a decoder."""
+"""Takes every nth frame of a time window, or stills at given times. Runs in a decoder."""
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -11,11 +12,12 @@ import numpy as np
 
 from reelcap.errors import BadClip, ErrorCode
 from reelcap.video.pictures import PictureMaker, orientation
-from reelcap.video.protocol import Sampling, VideoFacts
+from reelcap.video.protocol import OnProgress, Sampling, StillsRequest, VideoFacts
 from reelcap.video.timeline import TimedFrame, Timeline
 
 _USUAL_STRIDE = 10
 _TIME_SLACK_SECONDS = 1e-4  # timestamps are rounded
+_SEEK_SECONDS = 10  # to a nearer time, decoding on is quicker
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,7 @@ class Sample:
 
 class Sampler:
     def __init__(
-        self,
-        file: BinaryIO,
-        sampling: Sampling,
-        max_seconds: float,
-        on_packet: Callable[[float], None],
+        self, file: BinaryIO, sampling: Sampling, max_seconds: float, on_packet: OnProgress
     ) -> None:
         self._open = partial(Timeline, file, on_packet)
         self._start, self._end = sampling.start_seconds, sampling.end_seconds or math.inf
@@ -45,7 +43,7 @@ class Sampler:
         self._timeline.close()
 
     def lasts(self, seconds: float) -> bool:
-        """Whether the window is that long. A header that says no is believed, to save the look."""
+        """Tells whether the window is that long. A header that says no is believed unchecked."""
         if self._start + seconds > min(self._end, self._timeline.claimed_seconds or math.inf):
             return False
         is_reached = self._timeline.reaches(self._start + seconds - _TIME_SLACK_SECONDS)
@@ -65,9 +63,8 @@ class Sampler:
                 continue
             if not self._samples:
                 width = round(frame.width * self._timeline.pixel_aspect)
-                self._size = (
-                    (frame.height, width) if orientation(frame)[0] else (width, frame.height)
-                )
+                is_transposed = orientation(frame)[0]
+                self._size = (frame.height, width) if is_transposed else (width, frame.height)
             self._samples += 1
             yield Sample(time_seconds, maker.picture(frame))
 
@@ -125,3 +122,23 @@ class Sampler:
 def too_long(max_seconds: float) -> BadClip:
     problem = f"the video is longer than max_duration_seconds ({max_seconds:g})"
     return BadClip(ErrorCode.LIMIT_EXCEEDED, f"{problem}; caption it in windows")
+
+
+def stills(
+    open_sampler: Callable[[Sampling], Sampler], request: StillsRequest
+) -> Iterator[np.ndarray]:
+    """Yields the first sample from each time on, or else the clip's last. Times must ascend."""
+    waiting = list(request.times_seconds)
+    while waiting:
+        # The window has an end, since the whole video may be past the limit on length.
+        with closing(open_sampler(Sampling(request.side, waiting[0], waiting[-1] + 1))) as sampler:
+            last = None
+            for last in sampler.samples(crop_bars=False):
+                while waiting and waiting[0] <= last.time_seconds:
+                    del waiting[0]
+                    yield last.picture
+                if not waiting or waiting[0] > last.time_seconds + _SEEK_SECONDS:
+                    break
+            else:
+                yield from [last.picture] * len(waiting) if last else []
+                return

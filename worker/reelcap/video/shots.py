@@ -13,7 +13,7 @@ from reelcap.video.sampling import Sample, Sampler
 
 SHORT_CLIP_SECONDS = 30  # a shorter clip is one shot, and no shot is longer
 _SHORTEST_SHOT_SECONDS = 0.6
-# Mean differences between neighbouring sketches, in levels of 255. A false cut costs only a
+# These are mean differences between colour grids, in levels of 255. A false cut costs only a
 # frame of work, since shots are joined into scenes later.
 _SURE_CUT, _LEAST_CUT = 30, 8
 

@@ -22,7 +22,7 @@ class Skipper:
     """FFmpeg drops such frames unseen, so this keeps their places in the order of display."""
 
     def __init__(self, codec: av.VideoCodecContext, is_wanted: Callable[[int], bool]) -> None:
-        """`is_wanted(n)` tells of the frame that will come out after n more."""
+        """`is_wanted(n)` says whether the frame that comes out after n more is sampled."""
         self._codec, self._is_wanted = codec, is_wanted
         self._pending: list[Pending] = []  # in the order of display
         self._is_reordered = False  # until then, the stamps may only give the order of decoding

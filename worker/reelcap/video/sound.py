@@ -1,6 +1,6 @@
 """A clip's sound, in the windows that Whisper reads. Runs in a decoder."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
@@ -10,12 +10,8 @@ from av.container import InputContainer
 from av.stream import Disposition
 
 from reelcap.bundles.encoders import MAX_SOUND_SAMPLES, SOUND_RATE
-from reelcap.video.containers import (
-    clock_may_jump,
-    is_clock_jump,
-    open_container,
-    until_damage,
-)
+from reelcap.video.containers import clock_may_jump, is_clock_jump, open_container, until_damage
+from reelcap.video.protocol import OnProgress
 
 _CUT_WITHIN_SAMPLES = 5 * SOUND_RATE  # of a full window's end; a short one costs nearly as much
 _PAUSE_SAMPLES = SOUND_RATE // 5
@@ -23,15 +19,9 @@ _SEEK_EARLY_SECONDS = 1  # a decoder needs a run-up, and sound may be stored ahe
 
 
 def sound_windows(
-    file: BinaryIO,
-    start_seconds: float,
-    end_seconds: float | None,
-    on_packet: Callable[[float], None],
+    file: BinaryIO, start_seconds: float, end_seconds: float | None, on_packet: OnProgress
 ) -> Iterator[np.ndarray]:
-    """Each is (samples,) int16, mono at 16 kHz, and at most 30 s long. None if there is no sound.
-
-    `on_packet` is told the position in seconds, as a sign of life.
-    """
+    """Yields (samples,) int16, mono at 16 kHz, up to 30 s each, or nothing if there is no sound."""
     with open_container(file) as container:
         if streams := [stream for stream in container.streams.audio if stream.codec_context]:
             stream = max(streams, key=lambda s: bool(s.disposition & Disposition.default))
@@ -40,12 +30,9 @@ def sound_windows(
 
 
 def _timed_frames(
-    container: InputContainer,
-    stream: av.AudioStream,
-    start_seconds: float,
-    on_packet: Callable[[float], None],
+    container: InputContainer, stream: av.AudioStream, start_seconds: float, on_packet: OnProgress
 ) -> Iterator[tuple[float, av.AudioFrame]]:
-    """From `start_seconds` or earlier, on the same clock as the picture."""
+    """Yields frames from `start_seconds` or earlier, timed on the same clock as the picture."""
     may_jump = clock_may_jump(container)
     origin = (container.start_time or 0) / av.time_base
     if start_seconds > _SEEK_EARLY_SECONDS and not may_jump:
@@ -102,7 +89,7 @@ def _windows(pieces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
 
 
 def _up_to_pause(window: np.ndarray) -> np.ndarray:
-    """A word cut in two is lost to both windows."""
+    """Ends the window at a pause, since a word cut in two is lost to both windows."""
     loudness = window[-_CUT_WITHIN_SAMPLES:].reshape(-1, _PAUSE_SAMPLES).std(axis=1)
     from_end = int(loudness[::-1].argmin())
     return window[: -from_end * _PAUSE_SAMPLES - _PAUSE_SAMPLES // 2]

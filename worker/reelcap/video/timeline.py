@@ -11,13 +11,9 @@ from av.stream import Disposition
 
 from reelcap.errors import BadClip, ErrorCode
 from reelcap.util.processes import usable_cores
-from reelcap.video.containers import (
-    REORDER_SECONDS,
-    clock_may_jump,
-    is_clock_jump,
-    open_container,
-    until_damage,
-)
+from reelcap.video import containers
+from reelcap.video.containers import REORDER_SECONDS, until_damage
+from reelcap.video.protocol import OnProgress
 from reelcap.video.skipping import Pending, Skipper
 
 MAX_PIXELS = 8192 * 8192
@@ -33,8 +29,8 @@ TimedFrame = tuple[float, av.VideoFrame | None]
 class Timeline:
     """One pass through a file's main video stream."""
 
-    def __init__(self, file: BinaryIO, on_packet: Callable[[float], None]) -> None:
-        self._container = open_container(file)
+    def __init__(self, file: BinaryIO, on_packet: OnProgress) -> None:
+        self._container = containers.open_container(file)
         self._on_packet = on_packet
         self._stream = stream = _main_stream(self._container)
         _set_up_decoding(stream.codec_context)
@@ -44,7 +40,7 @@ class Timeline:
             # A player's clock starts with whichever stream is first, such as the sound.
             self._origin = round(self._container.start_time / av.time_base / self._tick_seconds)
         self._held: list[av.Packet[av.VideoStream]] = []  # read while seeking, not yet decoded
-        self._may_jump = clock_may_jump(self._container)
+        self._may_jump = containers.clock_may_jump(self._container)
         self._has_no_pts = self._container.format.name == "avi"  # FFmpeg only guesses them
         self._previous_seconds: float | None = None
         self.fps = float(stream.average_rate or stream.guessed_rate or _ASSUMED_FPS)
@@ -70,7 +66,7 @@ class Timeline:
         return ()
 
     def seek(self, seconds: float) -> None:
-        """To a point at or before it, in most formats. A file without timing stays at its start."""
+        """Seeks to that time or before it, in most formats. A file without timing cannot seek."""
         if self._may_jump:
             self._skip_to(seconds)
         elif seconds > 0 and self._origin is not None and self._tick_seconds:
@@ -85,7 +81,7 @@ class Timeline:
         return any(self.decoded_seconds > seconds for _ in self._timed_packets())
 
     def frames(self, is_wanted: Callable[[int], bool]) -> Iterator[TimedFrame]:
-        """`is_wanted(n)` tells of the frame after n more. One that is not may come as None."""
+        """`is_wanted(n)` says if the frame after n more is needed. Others may come as None."""
         codec = self._stream.codec_context
         can_skip = Skipper.suits(codec) and not (self._may_jump or self._has_no_pts)
         skipper = Skipper(codec, is_wanted)
@@ -143,14 +139,13 @@ class Timeline:
         if stamp is not None and self._origin is not None:
             stamped = (stamp - self._origin) * self._tick_seconds
             step = 0 if self._previous_seconds is None else stamped - self._previous_seconds
-            if self._may_jump and is_clock_jump(step):
+            if self._may_jump and containers.is_clock_jump(step):
                 self._origin = stamp - round(seconds / self._tick_seconds)
             elif step >= 0 or not self._previous_seconds:  # decoding may begin before time 0
                 seconds = max(0, stamped)
         self._previous_seconds = seconds
-        self.decoded_seconds = seconds + (
-            (duration_ticks or 0) * self._tick_seconds or 1 / self.fps
-        )
+        stated_seconds = (duration_ticks or 0) * self._tick_seconds
+        self.decoded_seconds = seconds + (stated_seconds or 1 / self.fps)
         return seconds
 
 
@@ -165,15 +160,12 @@ def _main_stream(container: av.container.InputContainer) -> av.VideoStream:
     if not streams:
         held = "sound but no picture" if container.streams.audio else "no picture that can be read"
         raise BadClip(ErrorCode.NOT_A_VIDEO, f"the file has {held}")
-    # Cover art is not always marked as such, but has a single frame.
-    stream = max(
-        streams,
-        key=lambda s: (
-            s.frames != 1,
-            bool(s.disposition & Disposition.default),
-            s.width * s.height,
-        ),
-    )
+
+    def rank(each: av.VideoStream) -> tuple[bool, bool, int]:
+        is_moving = each.frames != 1  # Cover art is not always marked, but has a single frame.
+        return is_moving, bool(each.disposition & Disposition.default), each.width * each.height
+
+    stream = max(streams, key=rank)
     if stream.width * stream.height > MAX_PIXELS:
         message = f"{stream.width}x{stream.height} is past the limit of {MAX_PIXELS} pixels a frame"
         raise BadClip(ErrorCode.LIMIT_EXCEEDED, message)

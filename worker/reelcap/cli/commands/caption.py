@@ -3,8 +3,7 @@ from pathlib import Path
 
 from reelcap.cli import flags
 from reelcap.cli.batch import add_report, caption_all, given_report
-from reelcap.cli.clip_arguments import add_clips, given_clips, given_events
-from reelcap.cli.clip_lists import FoundClip
+from reelcap.cli.clip_lists import FoundClip, add_clips, given_clips, given_events
 from reelcap.cli.destinations import destination
 from reelcap.cli.output_formats import FORMATS
 from reelcap.errors import UsageError
@@ -17,9 +16,9 @@ _FORMAT_OF_SUFFIX = {f".{name}": name for name in FORMATS} | {".jsonl": "json", 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_clips(parser)
-    layouts = parser.add_mutually_exclusive_group()
-    layouts.add_argument("--format", choices=FORMATS, help="default: by --out's suffix, else text")
-    layouts.add_argument(
+    layout = parser.add_mutually_exclusive_group()
+    layout.add_argument("--format", choices=FORMATS, help="default: by --out's suffix, else text")
+    layout.add_argument(
         "--json",
         action="store_const",
         dest="format",
@@ -29,10 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, metavar="PATH", help="a file; for vtt or srt, a folder")
     add_report(parser)
     choices = parser.add_mutually_exclusive_group()
-    for name, meaning in [
-        ("resume", "skip clips that --out holds"),
-        ("overwrite", "replace --out and --report"),
-    ]:
+    meanings = {"resume": "skip clips that --out holds", "overwrite": "replace --out and --report"}
+    for name, meaning in meanings.items():
         choices.add_argument(
             f"--{name}", action="store_const", dest="if_there", const=name, help=meaning
         )

@@ -12,6 +12,7 @@ from reelcap.messages import CaptionEvent
 from reelcap.settings import CaptionerSettings
 from reelcap.sources.clip_ids import events_for
 from reelcap.training import caption_metrics, meteor
+from reelcap.training.caption_metrics import Score
 from reelcap.training.dataset import Dataset, read_captions
 
 log = logging.getLogger(__name__)
@@ -77,9 +78,7 @@ def _given_captions(path: Path, clip_ids: Collection[str]) -> dict[str, str]:
     return {clip_id: given[clip_id][0] for clip_id in clip_ids}
 
 
-def _scores(
-    captions: dict[str, str], references: dict[str, list[str]]
-) -> dict[str, caption_metrics.Score]:
+def _scores(captions: dict[str, str], references: dict[str, list[str]]) -> dict[str, Score]:
     try:
         return caption_metrics.score(captions, references, meteor.meteor)
     except DeploymentFault as error:
@@ -87,13 +86,13 @@ def _scores(
         return caption_metrics.score(captions, references)
 
 
-def _as_json(counts: dict[str, int], scores: dict[str, caption_metrics.Score]) -> str:
+def _as_json(counts: dict[str, int], scores: dict[str, Score]) -> str:
     values = {name: round(score.value, 2) for name, score in scores.items()}
     intervals = {name: [round(s.low, 2), round(s.high, 2)] for name, s in scores.items()}
     return json.dumps({**counts, **values, "intervals": intervals})
 
 
-def _as_text(counts: dict[str, int], scores: dict[str, caption_metrics.Score]) -> str:
+def _as_text(counts: dict[str, int], scores: dict[str, Score]) -> str:
     lines = [f"{name:<9}{count}" for name, count in counts.items()]
     for name, (value, low, high) in scores.items():
         lines.append(f"{name:<9}{value:.2f}  (95% interval {low:.1f} to {high:.1f})")

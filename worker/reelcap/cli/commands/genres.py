@@ -18,7 +18,7 @@ from reelcap.inference.local import LocalEncoders
 from reelcap.messages import Genre
 from reelcap.settings import DeviceSettings, GenreCommandSettings
 from reelcap.speech.transcripts import Transcript
-from reelcap.training.genres.tables import read_descriptions, read_transcripts
+from reelcap.training.genres.examples import read_descriptions, read_transcripts
 from reelcap.util.display import printable
 from reelcap.util.progress import print_beside_progress, progress_bar
 

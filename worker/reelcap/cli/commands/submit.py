@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from reelcap.cli import flags
-from reelcap.cli.clip_arguments import add_clips, given_clips, given_events
+from reelcap.cli.clip_lists import add_clips, given_clips, given_events
 from reelcap.cli.output_formats import as_text
 from reelcap.errors import ServiceDown
 from reelcap.messages import ClipEvent, ClipFailure

@@ -29,11 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="clips to score the result on, or `none` (default: a tenth of DIR's, up to 300)",
     )
-    parser.add_argument(
-        "--epochs",
-        type=flags.positive_int,
-        help="default: 7, or 2 with --from; more if few captions",
-    )
+    usual_epochs = "default: 7, or 2 with --from; more if few captions"
+    parser.add_argument("--epochs", type=flags.positive_int, help=usual_epochs)
     parser.add_argument("--seed", type=flags.positive_int, default=1, help="default: 1")
 
     method = parser.add_argument_group("method", "kept in the bundle; not with --from")

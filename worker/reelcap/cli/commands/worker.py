@@ -53,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _wait_for(inference: Inference, health: Health, stop: threading.Event) -> None:
-    """Before joining the group, so that a replica that cannot work holds no partitions."""
+    """Waits for Triton outside the group, so that a replica that cannot work holds nothing."""
     outage, breaker = Outage("Triton is ready"), CircuitBreaker(longest_seconds=2)
     while not stop.wait(breaker.open_seconds):
         try:
@@ -68,7 +68,7 @@ def _wait_for(inference: Inference, health: Health, stop: threading.Event) -> No
 
 
 def _enforce_deadline(stop: threading.Event, settings: WorkerSettings) -> None:
-    """Kafka's client can block past it. What is not committed is done again by another replica."""
+    """Exits even if Kafka's client blocks. Another replica redoes what was not committed."""
     stop.wait()
     time.sleep(settings.drain_seconds + _LEAVING_SECONDS)
     os._exit(0)

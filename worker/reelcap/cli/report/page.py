@@ -1,6 +1,8 @@
 """Collects results with their thumbnails, and fills page.html with them."""
 
 import base64
+import io
+import logging
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,16 +10,72 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
+import numpy as np
+from PIL import Image
 
-from reelcap.cli.report.thumbnails import Thumbnail, thumbnails
-from reelcap.errors import UsageError
-from reelcap.messages import CaptionEvent, ClipEvent, Result
+from reelcap.errors import ReelcapError, UsageError
+from reelcap.messages import CaptionEvent, ClipEvent, Result, Segment, Video
 from reelcap.settings import DecoderSettings
+from reelcap.sources.opener import SourceOpener
 from reelcap.util.atomic_files import check_writable, write_atomically
-from reelcap.util.display import clock_in_seconds
+from reelcap.util.display import clock_in_seconds, printable
 from reelcap.video.decoder_pool import DecoderPool
+from reelcap.video.protocol import StillsRequest
 
 MAX_CLIPS = 5000  # some 100 MB; a browser opens no more with ease
+log = logging.getLogger(__name__)
+
+_MIN_THUMBNAILS, _MAX_THUMBNAILS = 4, 12
+_SIDE, _QUALITY = 192, 60
+
+
+@dataclass(frozen=True)
+class Thumbnail:
+    time_seconds: float
+    webp: bytes
+    size: tuple[int, int]
+
+
+def thumbnails(
+    uri: str, caption: CaptionEvent, decoders: DecoderPool, cancelled: threading.Event
+) -> list[Thumbnail]:
+    """Reads the clip again by `uri`, which keeps its credentials. A clip that is gone gets none."""
+    times, size = _times(caption.segments), _size(caption.video)
+    try:
+        with SourceOpener().open(uri, cancelled) as media:
+            pictures = decoders.stills(media.file, StillsRequest(tuple(times), _SIDE), cancelled)
+    except ReelcapError as error:
+        log.warning("%s has no thumbnails: %s", printable(caption.clip_id), error)
+        return []
+    return [
+        Thumbnail(time_seconds, _webp(picture, size), size)
+        for time_seconds, picture in zip(times, pictures, strict=False)
+    ]
+
+
+def _times(segments: list[Segment]) -> list[float]:
+    """Spreads times evenly if there are few scenes, or else takes the longest scenes' middles."""
+    if len(segments) < _MIN_THUMBNAILS:
+        start, end = segments[0].start_seconds, segments[-1].end_seconds
+        return [
+            start + (end - start) * (index + 0.5) / _MIN_THUMBNAILS
+            for index in range(_MIN_THUMBNAILS)
+        ]
+    longest = sorted(segments, key=lambda each: each.start_seconds - each.end_seconds)[
+        :_MAX_THUMBNAILS
+    ]
+    return sorted((each.start_seconds + each.end_seconds) / 2 for each in longest)
+
+
+def _size(video: Video) -> tuple[int, int]:
+    scale = _SIDE / max(video.width, video.height)
+    return max(1, round(video.width * scale)), max(1, round(video.height * scale))
+
+
+def _webp(picture: np.ndarray, size: tuple[int, int]) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(picture).resize(size).save(file, "webp", quality=_QUALITY, method=2)
+    return file.getvalue()
 
 
 @dataclass(frozen=True)
@@ -28,7 +86,7 @@ class _Card:
 
 
 class Report:
-    """Make it before the work, so that a page that cannot be written wastes none."""
+    """Create it before captioning, so that a page that cannot be written wastes no work."""
 
     def __init__(self, path: Path, clips: int, overwrite: bool, settings: DecoderSettings) -> None:
         if clips > MAX_CLIPS:

@@ -12,17 +12,11 @@ import numpy as np
 from tritonclient import grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
+from reelcap import errors
 from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.encoders import MAX_CHUNK_FRAMES, Encoder
 from reelcap.bundles.method import Beams
-from reelcap.errors import (
-    BadClip,
-    DeploymentFault,
-    ErrorCode,
-    ServiceCrashed,
-    ServiceDown,
-    UsageError,
-)
+from reelcap.errors import DeploymentFault, ServiceDown
 from reelcap.inference import Hypotheses
 from reelcap.settings import WorkerSettings
 from reelcap.util.outages import CircuitBreaker
@@ -39,7 +33,7 @@ _CHANNEL_OPTIONS = [
 ]
 _WRONG_MODEL = "StatusCode.NOT_FOUND"
 _NEVER_BEGUN = ("Failed to connect", "Server exiting", "Server is stopping")
-_TOO_SLOW = "StatusCode.DEADLINE_EXCEEDED"  # from load; no input makes much more work than another
+_TOO_SLOW = "StatusCode.DEADLINE_EXCEEDED"  # Load causes this, since inputs cost much the same.
 _GONE = {"StatusCode.UNAVAILABLE", "StatusCode.CANCELLED"}
 
 
@@ -56,7 +50,7 @@ class _Server:
         self.fault: ServiceDown | None = ServiceDown(f"Triton at {url} is untried", "triton")
         self._breaker = CircuitBreaker(longest_seconds=2)
         self._checking = threading.Lock()
-        # Enough to keep it busy. gRPC holds some eight copies of the frames of each call.
+        # This many keep Triton busy. gRPC holds some eight copies of the frames of each call.
         self._frame_calls = threading.Semaphore(usable_cores() + 1)
 
     def encode_frames(self, frames_rgb: np.ndarray, encoder: Encoder) -> np.ndarray:
@@ -112,7 +106,7 @@ class _Server:
             self.encode_texts(np.array([[b"a video"]]), bundle.convnet.require_text_tower())
         if settings.speech:
             self.recognise(np.zeros(1, np.int16))
-        # As large as real input, so that a server too small for any clip blames none.
+        # The batch is as large as a real one, so that a server too small for any clip blames none.
         for encoder in bundle.encoders(settings.rerankers):
             shape = (MAX_CHUNK_FRAMES, encoder.side, encoder.side, 3)
             self.encode_frames(np.zeros(shape, np.uint8), encoder)
@@ -135,7 +129,8 @@ class TritonInference:
             try:
                 ssl.create_default_context(cafile=settings.triton_ca_file)
             except ssl.SSLError:
-                raise UsageError("triton_ca_file holds no certificate; give one in PEM") from None
+                problem = "triton_ca_file holds no certificate; give one in PEM"
+                raise errors.UsageError(problem) from None
         self._servers = [_Server(url, bundle, settings) for url in settings.triton_url]
         self._turns = itertools.count()
 
@@ -175,9 +170,10 @@ class TritonInference:
             if status not in _GONE:
                 server.recheck(wait=True)
             if fault := server.fault:
-                # Not sent on to another server at once: if it is the cause, it would kill them all.
-                raise ServiceCrashed(str(fault), zlib.crc32(rows.tobytes()))
-        raise BadClip(ErrorCode.INFERENCE_FAILED, f"{refusal}, though it answers other input")
+                # The input is not tried on another server yet, since it might kill them all.
+                raise errors.ServiceCrashed(str(fault), zlib.crc32(rows.tobytes()))
+        problem = f"{refusal}, though it answers other input"
+        raise errors.BadClip(errors.ErrorCode.INFERENCE_FAILED, problem)
 
     def _healthy_server(self) -> _Server:
         for server in self._servers:

@@ -13,16 +13,9 @@ import numpy as np
 import triton_python_backend_utils as triton
 
 from reelcap.bundles.captioner_bundle import Bundle
-from reelcap.bundles.encoders import (
-    ENCODERS,
-    Encoder,
-)
+from reelcap.bundles.encoders import ENCODERS, Encoder
 from reelcap.errors import DeploymentFault
-from reelcap.inference.local import (
-    EncoderRunner,
-    LocalEncoders,
-    load_recogniser,
-)
+from reelcap.inference.local import EncoderRunner, LocalEncoders, load_recogniser
 from reelcap.inference.triton.registry import BundleRegistry
 from reelcap.settings import ServeSettings
 from reelcap.util.lazy import Lazy
@@ -46,33 +39,29 @@ class _BatchingModel:
     def execute(self, requests: Sequence[Any]) -> list[Any]:
         batches: dict[Hashable, dict[int, np.ndarray]] = defaultdict(dict)
         replies = {}
-        for slot, request in enumerate(requests):
+        for index, request in enumerate(requests):
             try:
                 kind, rows = self.read(request, json.loads(request.parameters() or "{}"))
-                batches[kind][slot] = rows
+                batches[kind][index] = rows
             except ValueError as error:
-                replies[slot] = _refusal(error, triton.TritonError.INVALID_ARG)
+                replies[index] = _refusal(error, triton.TritonError.INVALID_ARG)
             except DeploymentFault as error:
-                replies[slot] = _refusal(error, triton.TritonError.NOT_FOUND)
+                replies[index] = _refusal(error, triton.TritonError.NOT_FOUND)
         for kind, batch in batches.items():
             replies.update(zip(batch, self._answer(kind, list(batch.values())), strict=True))
-        return [replies[slot] for slot in range(len(requests))]
+        return [replies[index] for index in range(len(requests))]
 
     def _answer(self, kind: Any, batch: list[np.ndarray]) -> list[Any]:
         try:
             outputs = self.run(kind, np.concatenate(batch))
         except Exception as error:
-            if len(batch) > 1:  # spare the others
+            if len(batch) > 1:  # One bad request must not fail the others.
                 return [reply for rows in batch for reply in self._answer(kind, [rows])]
             self._exit_if_broken()
             return [_refusal(error, triton.TritonError.INTERNAL)]
-        ends = np.cumsum([len(rows) for rows in batch])
-        return [
-            triton.InferenceResponse(
-                [triton.Tensor(name, rows[start:end]) for name, rows in outputs.items()]
-            )
-            for start, end in zip([0, *ends], ends, strict=False)
-        ]
+        cuts = np.cumsum([len(rows) for rows in batch[:-1]], dtype=int)
+        by_request = zip(*(np.split(rows, cuts) for rows in outputs.values()), strict=True)
+        return [triton.InferenceResponse(list(map(triton.Tensor, outputs, r))) for r in by_request]
 
     def _exit_if_broken(self) -> None:
         """After a CUDA fault nothing works, yet Triton stays healthy. Dying gets us restarted."""
@@ -86,7 +75,7 @@ class _BatchingModel:
         raise NotImplementedError
 
     def read(self, request: Any, parameters: dict[str, Any]) -> tuple[Hashable, np.ndarray]:
-        """What a request must share with others to join them, and its rows."""
+        """Returns a key and the request's rows. Requests with equal keys run as one batch."""
         raise NotImplementedError
 
     def run(self, kind: Any, rows: np.ndarray) -> Tensors:
@@ -147,9 +136,9 @@ class SpeechRecogniserModel(_BatchingModel):
         return _if_ready(self._recogniser, self._source), np.fromiter(sounds, object, len(sounds))
 
     def run(self, kind: Any, rows: np.ndarray) -> Tensors:
-        heard = [[json.dumps(hypotheses).encode()] for hypotheses in self._threads.map(kind, rows)]
+        encoded = [[json.dumps(each).encode()] for each in self._threads.map(kind, rows)]
         version = np.full((len(rows), 1), kind.version.encode(), object)
-        return {"hypotheses": np.array(heard, object), "version": version}
+        return {"hypotheses": np.array(encoded, object), "version": version}
 
     def self_test(self) -> None:
         if self._recogniser.loaded:
@@ -174,9 +163,8 @@ class CaptionerModel(_BatchingModel):
 
     def self_test(self) -> None:
         version = self._registry.default_version
-        self.run(
-            (version, b""), np.zeros((1, self._registry.get(version).context_width), np.float32)
-        )
+        width = self._registry.get(version).context_width
+        self.run((version, b""), np.zeros((1, width), np.float32))
 
 
 def _asked_for(parameters: dict[str, Any], default: Encoder) -> Encoder:
@@ -198,8 +186,7 @@ def _if_ready(network: Lazy[T], name: str) -> T:
 
 
 def _input(request: Any, name: str) -> np.ndarray:
-    array: np.ndarray = triton.get_input_tensor_by_name(request, name).as_numpy()
-    return array
+    return np.asarray(triton.get_input_tensor_by_name(request, name).as_numpy())
 
 
 def _refusal(error: Exception, code: Any) -> Any:

@@ -71,7 +71,7 @@ class TritonServer:
             stop.wait(0.5)
 
     def _becomes_ready(self, triton: psutil.Popen, stop: threading.Event) -> bool:
-        """It listens only once its models have loaded."""
+        """Waits for the gRPC port, which Triton opens only once its models have loaded."""
         while triton.poll() is None and not stop.wait(0.2):
             with suppress(psutil.Error):
                 sockets = triton.net_connections("tcp")
@@ -86,13 +86,13 @@ class TritonServer:
         with suppress(ProcessLookupError):
             os.killpg(triton.pid, signal.SIGKILL)
         triton.wait()
-        # What a killed Triton leaves; the name holds the address, so it is no other server's.
+        # A killed Triton leaves these. Their name holds our address, so no other server owns them.
         for region in Path("/dev/shm").glob(f"{self._shared_memory_prefix}*"):
             region.unlink(missing_ok=True)
 
 
 def _watch(triton: psutil.Popen, stop: threading.Event) -> None:
-    """Triton's own health stays green when a model's process dies."""
+    """Returns when a process dies. Triton's health check does not notice a dead model."""
     with suppress(psutil.Error):
         processes = [triton, *triton.children()]
         while _all_alive(processes):
@@ -121,9 +121,8 @@ def _backends(home: Path, cache_dir: Path) -> Path:
     python = sysconfig.get_python_version()
     stub = home / "python_backend_stubs" / python / _STUB
     if not stub.exists():
-        raise UsageError(
-            f"NVIDIA's Triton wheel has no backend for Python {python}; use 3.11 or 3.12"
-        )
+        problem = f"NVIDIA's Triton wheel has no backend for Python {python}; use 3.11 or 3.12"
+        raise UsageError(problem)
     folder = cache_dir / "triton" / f"{zlib.crc32(bytes(stub)):08x}" / "python"
     folder.mkdir(parents=True, exist_ok=True)
     for source in [*(home / "backends" / "python").iterdir(), stub]:

@@ -32,15 +32,14 @@ def train_dbn(examples: Examples) -> GenreBundle:
     for row in held_back:
         by_genre = arrays["by_genre"][ids[row], labels[row]]
         uniform = np.full(len(by_genre), 1 / len(words))
-        probabilities.append(
-            np.column_stack([ngram_probabilities(arrays, ids[row]), by_genre, uniform])
-        )
+        by_order = ngram_probabilities(arrays, ids[row])
+        probabilities.append(np.column_stack([by_order, by_genre, uniform]))
     arrays["shares"] = _mixing_shares(np.concatenate(probabilities))
     return GenreBundle("dbn", examples.genres, words, arrays)
 
 
 def _ngrams(documents: Sequence[Sequence[int]], order: int) -> Arrays:
-    """Sorted keys, and the chance of each one's last word given those before it."""
+    """Returns sorted keys, and the probability of each one's last word given those before it."""
     said = np.concatenate([ngram_keys(ids, order) for ids in documents])
     keys, counts = np.unique(said, return_counts=True)
     _, contexts = np.unique(keys >> np.uint64(WORD_BITS), return_inverse=True)
@@ -52,8 +51,7 @@ def _mixing_shares(probabilities: np.ndarray) -> np.ndarray:
     """Expectation-maximisation on (words, models)."""
     shares = np.full(probabilities.shape[1], 1 / probabilities.shape[1])
     for _ in range(_EM_STEPS):
-        credit = 1 + shares * (probabilities / (probabilities @ shares)[:, None]).sum(
-            0
-        )  # none may reach 0
+        ratios = probabilities / (probabilities @ shares)[:, None]
+        credit = 1 + shares * ratios.sum(0)  # The 1 keeps every share above 0.
         shares = credit / credit.sum()
     return shares

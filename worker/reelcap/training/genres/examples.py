@@ -1,17 +1,57 @@
-"""Labelled transcripts, and what every method does with them first."""
+"""Labelled transcripts: their CSV files, and what every method does with them first."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from reelcap.errors import UsageError
 from reelcap.genres.terms import TfIdf
 from reelcap.speech.transcripts import Transcript
+from reelcap.util.text_files import read_table
 
 _MAX_TERMS = 500_000
 _FEW_TRANSCRIPTS = 200
+
+
+class Table(NamedTuple):
+    clip_ids: list[str]
+    transcripts: list[Transcript]
+    genres: list[str]  # empty unless labelled
+
+
+def read_transcripts(path: Path, labelled: bool) -> Table:
+    """A transcript may be empty, as that of a silent video is."""
+    filled = ["clip_id", "genre"] if labelled else ["clip_id"]
+    table = Table([], [], [])
+    spellings: dict[str, str] = {}
+    for line, row in read_table(path, [*filled, "transcript"]):
+        if not row.keys() >= set(filled):
+            raise UsageError(f"{path}, line {line}: a row needs a {' and a '.join(filled)}")
+        table.clip_ids.append(row["clip_id"])
+        table.transcripts.append(Transcript(row.get("transcript", "")))
+        if labelled:
+            genre = " ".join(row["genre"].split())
+            if (first := spellings.setdefault(genre.casefold(), genre)) != genre:
+                raise UsageError(f"{path}, line {line}: {genre!r} is spelt {first!r} above")
+            table.genres.append(genre)
+    if not table.clip_ids:
+        raise UsageError(f"{path} has no transcripts")
+    return table
+
+
+def read_descriptions(path: Path, genres: Collection[str]) -> dict[str, list[str]]:
+    """Each genre's phrases, one a row."""
+    descriptions: dict[str, list[str]] = {}
+    for line, row in read_table(path, ["genre", "description"]):
+        if row.get("genre") not in genres or "description" not in row:
+            problem = "a row needs a genre of the training file and a description"
+            raise UsageError(f"{path}, line {line}: {problem}")
+        descriptions.setdefault(row["genre"], []).append(row["description"])
+    return descriptions
 
 
 @dataclass(frozen=True)
@@ -22,12 +62,12 @@ class Examples:
 
     @property
     def min_count(self) -> int:
-        """For a word to be learnt. One that is said once is noise, unless there is little else."""
+        """A word must occur this often to be learnt. Once is noise, unless data is scarce."""
         return 2 if len(self.transcripts) > _FEW_TRANSCRIPTS else 1
 
 
 def folds(labels: np.ndarray, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The rows to learn from, which hold every genre, and those held back, which may be none."""
+    """Yields training rows, which hold every genre, and held-back rows, which may be none."""
     shuffled = np.random.default_rng(0).permutation(len(labels))
     by_genre = shuffled[np.argsort(labels[shuffled], kind="stable")]
     to_spare = by_genre[np.bincount(labels)[labels[by_genre]] > 1]
@@ -39,7 +79,7 @@ def folds(labels: np.ndarray, count: int) -> Iterator[tuple[np.ndarray, np.ndarr
 def common_terms(
     documents: Iterable[Iterable[str]], min_count: int, limit: int = _MAX_TERMS
 ) -> list[str]:
-    """In alphabetical order, so that the list keeps no trace of any sentence."""
+    """Returns the terms in alphabetical order, so that they keep no trace of any sentence."""
     counts = Counter(term for document in documents for term in document)
     if terms := sorted(term for term, count in counts.most_common(limit) if count >= min_count):
         return terms

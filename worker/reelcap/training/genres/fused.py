@@ -76,5 +76,5 @@ def _centred(first_weights: np.ndarray, features: csr_matrix) -> Linear:
 
 
 def _contrasts(vectors: np.ndarray) -> np.ndarray:
-    """How each differs from their mean, unit length."""
+    """Returns each vector's difference from their mean, at unit length."""
     return unit(vectors - vectors.mean(0))

@@ -28,7 +28,7 @@ class Linear(NamedTuple):
 
     @classmethod
     def of(cls, fitted: Any) -> Self:
-        """From scikit-learn, which keeps one score for two classes."""
+        """Converts a scikit-learn model, which has only one score if there are two classes."""
         weights, bias = fitted.coef_.T, fitted.intercept_
         if len(bias) == 1:
             return cls(weights * [-0.5, 0.5], bias * [-0.5, 0.5])
@@ -42,7 +42,7 @@ Learner = Callable[[csr_matrix, np.ndarray], Linear]  # features and labels
 
 
 def matrix_of(rows: Sequence[Row]) -> csr_matrix:
-    """As wide as the last column that is used."""
+    """Makes a matrix that is as wide as the last column that is used."""
     columns, values = map(np.concatenate, zip(*rows, strict=True))
     starts = np.cumsum([0, *(len(row.columns) for row in rows)])
     return csr_matrix((values, columns, starts), dtype=np.float32)
@@ -59,10 +59,9 @@ def stack(learners: Sequence[Learner], features: csr_matrix, labels: np.ndarray)
     unseen, truth = np.concatenate(scores), np.concatenate(truths)
     mix, offsets = _calibrate(unseen, truth)
     if len(truth) >= _ENOUGH_TO_SCORE:
-        probabilities = softmax(unseen @ mix + offsets, axis=1)
-        precisions = [
-            average_precision_score(truth == g, probabilities[:, g]) for g in np.unique(truth)
-        ]
+        predicted = softmax(unseen @ mix + offsets, axis=1)
+        genres = np.unique(truth)
+        precisions = [average_precision_score(truth == g, predicted[:, g]) for g in genres]
         log.info("MAP %.3f in %d-fold cross-validation", np.mean(precisions), _FOLDS)
     weights, biases = zip(*(learn(features, labels) for learn in learners), strict=True)
     return Linear(np.stack(weights, -1) @ mix, np.stack(biases, -1) @ mix + offsets)
@@ -75,10 +74,10 @@ def _calibrate(scores: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.n
     start = np.eye(learners + genres)[0]
 
     def loss_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
-        log_chances = log_softmax(scores @ point[:learners] + point[learners:], axis=1)
-        errors, drift = np.exp(log_chances) - truth, point - start
+        log_probabilities = log_softmax(scores @ point[:learners] + point[learners:], axis=1)
+        errors, drift = np.exp(log_probabilities) - truth, point - start
         gradient = np.append(np.tensordot(errors, scores), errors.sum(0)) + _PULL * drift
-        return _PULL * drift @ drift / 2 - (truth * log_chances).sum(), gradient
+        return _PULL * drift @ drift / 2 - (truth * log_probabilities).sum(), gradient
 
     least = [_LEAST_FIRST_WEIGHT] + [0] * (learners - 1) + [-np.inf] * genres
     best = minimize(loss_and_gradient, start, jac=True, bounds=[(low, None) for low in least]).x

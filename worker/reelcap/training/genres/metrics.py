@@ -18,13 +18,9 @@ class Scores(NamedTuple):
 def score(tagged: Sequence[Sequence[Genre]], truth: Sequence[str]) -> Scores:
     """A genre that was not given scores 0, so silent transcripts count against the model."""
     given = [{each.genre: each.score for each in genres} for genres in tagged]
-    ap = {
-        genre: float(
-            average_precision_score(
-                [label == genre for label in truth], [scores.get(genre, 0) for scores in given]
-            )
-        )
-        for genre in sorted(set(truth))
-    }
+    ap = {}
+    for genre in sorted(set(truth)):
+        predicted = [scores.get(genre, 0) for scores in given]
+        ap[genre] = float(average_precision_score([label == genre for label in truth], predicted))
     hits = [label == next(iter(scores), None) for label, scores in zip(truth, given, strict=True)]
     return Scores(fmean(ap.values()), fmean(hits), ap)

@@ -49,9 +49,8 @@ def _examples(transcripts: Sequence[Transcript], genres: Sequence[str]) -> Examp
         log.warning("left out %d transcripts that have no words", silent)
     names, labels = np.unique([genres[row] for row in spoken], return_inverse=True)
     if not 2 <= len(names) <= _MAX_GENRES:
-        raise UsageError(
-            f"training needs transcripts of 2 to {_MAX_GENRES} genres, not of {len(names)}"
-        )
+        problem = f"training needs transcripts of 2 to {_MAX_GENRES} genres, not of {len(names)}"
+        raise UsageError(problem)
     if rare := names[np.bincount(labels) < _FEW_PER_GENRE].tolist():
         log.warning("expect little of genres with under %d transcripts: %s", _FEW_PER_GENRE, rare)
     return Examples([transcripts[row] for row in spoken], labels, names.tolist())
