@@ -42,7 +42,7 @@ class Plain:
         from torchvision import transforms
 
         from reelcap.inference import torch_runtime
-        from reelcap.models.clip import load_clip
+        from reelcap.models.openai_clip import load_clip
 
         settings = CaptionerSettings()
         bundle = Bundle.load(settings.model)

@@ -14,7 +14,7 @@ import torch
 
 from reelcap.bundles.encoders import ENCODERS
 from reelcap.models.int8 import calibrate
-from reelcap.models.pretrained import load_encoder
+from reelcap.models.loading import load_encoder
 from reelcap.video.protocol import Sampling
 from reelcap.video.sampling import Sampler
 

@@ -18,7 +18,7 @@ from reelcap.inference import torch_runtime
 from reelcap.inference.beam_search import beam_search
 from reelcap.inference.local import LocalInference
 from reelcap.inference.torch_runtime import Batching
-from reelcap.models import clip
+from reelcap.models import openai_clip
 from reelcap.models.lstm import SentenceModel
 from reelcap.settings import InferenceSettings
 from reelcap.util.arrays import unit
@@ -40,15 +40,17 @@ def contexts(bundle):
 
 
 def test_the_encoder_at_clips_own_size_is_clip():
-    encoder = clip.ResNet(replace(CLIP_RESNET, side=224)).eval()
+    encoder = openai_clip.ResNet(replace(CLIP_RESNET, side=224)).eval()
     frames = torch.tensor(mosaic(0, 224, 224)[None])
-    expected = clip.load_clip(CLIP_RESNET).encode_image(encoder.pixels(frames))
+    expected = openai_clip.load_clip(CLIP_RESNET).encode_image(encoder.pixels(frames))
     assert torch.allclose(encoder(frames), expected, atol=1e-4)
 
 
 def test_text_without_padding_is_embedded_as_clip_does(inference):
     texts = ["a cat", "A man's cooking 2 big fish!", "a dog", "un caf\u00e9", "very " * 100]
-    expected = clip.load_clip(CLIP_RESNET).encode_text(open_clip.tokenize(texts), normalize=True)
+    expected = openai_clip.load_clip(CLIP_RESNET).encode_text(
+        open_clip.tokenize(texts), normalize=True
+    )
     assert np.allclose(inference.encode_texts(texts, CLIP_TEXT), expected, atol=1e-4)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from harness.speech import RATE, music, speak, write_video
 from reelcap import Captioner, ClipEvent, cli
-from reelcap.cli.sidecars import with_transcripts
+from reelcap.cli.transcript_files import with_transcripts
 from reelcap.errors import UsageError
 from tests.conftest import CAT
 

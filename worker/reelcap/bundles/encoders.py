@@ -1,6 +1,7 @@
 """One record for each pretrained network. A bundle names its encoders by their versions.
 
-To add an encoder, add its record to `ENCODERS` and its torch definition to models/.
+To add an encoder, add its record to `ENCODERS` and its torch definition to models/. Then
+train a bundle with it in `Plan.encoders`. The first of those needs a text tower.
 """
 
 from dataclasses import dataclass
@@ -52,7 +53,7 @@ _MINILM = ("sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48f1d95d
 
 CLIP_TEXT = Encoder(
     "clip-rn50-text-1",
-    "reelcap.models.clip:TextTower",
+    "reelcap.models.openai_clip:TextTower",
     HubFile(
         *_RESNET,
         "open_clip_model.safetensors",
@@ -68,7 +69,7 @@ CLIP_TEXT = Encoder(
 )
 CLIP_RESNET = Encoder(
     "clip-rn50-192-1",
-    "reelcap.models.clip:ResNet",
+    "reelcap.models.openai_clip:ResNet",
     CLIP_TEXT.weights,
     width=1024,
     side=192,  # This matches captions as well as CLIP's own 224, for three quarters of the work.
@@ -78,7 +79,7 @@ CLIP_RESNET = Encoder(
 )
 CLIP_VIT = Encoder(
     "clip-vit-b32-192-1",
-    "reelcap.models.clip:VisionTransformer",
+    "reelcap.models.openai_clip:VisionTransformer",
     HubFile(
         *_VIT,
         "open_clip_model.safetensors",

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from reelcap.cli.sidecars import with_transcripts
+from reelcap.cli.transcript_files import with_transcripts
 from reelcap.errors import BadClip, UsageError
 from reelcap.messages import ClipEvent, read_json
 from reelcap.sources.clip_ids import events_for

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Literal, Protocol
 
-from reelcap.cli.output_formats import CSV_COLUMNS, FORMATS, csv_cell, csv_lines
+from reelcap.cli.output_formats import CSV_COLUMNS, FORMATS, csv_cell
 from reelcap.errors import UsageError
 from reelcap.messages import CaptionEvent, ClipEvent, Result
 from reelcap.sources.uris import without_secrets
@@ -20,9 +20,7 @@ log = logging.getLogger(__name__)
 
 IfThere = Literal["refuse", "overwrite", "resume"]
 
-_SUBTITLES = ("vtt", "srt")
 _JSON_START = '{"schema_version":'
-_CSV_HEADER = csv_lines([CSV_COLUMNS])
 
 
 class Destination(Protocol):
@@ -39,7 +37,7 @@ class Destination(Protocol):
 def destination(layout: str, out: Path | None, if_there: IfThere) -> Destination:
     if out is None:
         return _Stdout(layout)
-    return (_Subtitles if layout in _SUBTITLES else _OneFile)(layout, out, if_there)
+    return (_Subtitles if FORMATS[layout].has_file_per_clip else _OneFile)(layout, out, if_there)
 
 
 class _Stdout(Destination):
@@ -47,15 +45,15 @@ class _Stdout(Destination):
         self._layout = layout
 
     def prepare(self, events: Sequence[ClipEvent]) -> list[ClipEvent]:
-        if self._layout in _SUBTITLES and len(events) > 1:
+        if FORMATS[self._layout].has_file_per_clip and len(events) > 1:
             raise UsageError(f"each clip needs its own {self._layout} file; add --out FOLDER")
-        print(_CSV_HEADER if self._layout == "csv" else "", end="")
+        print(FORMATS[self._layout].header, end="")
         return list(events)
 
     def write(self, result: Result) -> None:
         # A failure is on stderr already; only tables and JSON also give it a row.
-        if isinstance(result, CaptionEvent) or self._layout in ("json", "csv"):
-            print_beside_progress(FORMATS[self._layout](result))
+        if isinstance(result, CaptionEvent) or FORMATS[self._layout].has_failure_rows:
+            print_beside_progress(FORMATS[self._layout].render(result))
 
 
 class _Subtitles(Destination):
@@ -80,7 +78,7 @@ class _Subtitles(Destination):
 
     def write(self, result: Result) -> None:
         if isinstance(result, CaptionEvent):
-            _replace(self._path(result.clip_id), FORMATS[self._layout](result))
+            _replace(self._path(result.clip_id), FORMATS[self._layout].render(result))
 
     def _path(self, clip_id: str) -> Path:
         if self._out.suffix.lower() == f".{self._layout}":
@@ -96,7 +94,7 @@ class _OneFile(Destination):
         self._opening: str | None = None  # what the file is yet to be replaced with
 
     def prepare(self, events: Sequence[ClipEvent]) -> list[ClipEvent]:
-        kept, done = [_CSV_HEADER] * (self._layout == "csv"), set()
+        kept, done = [FORMATS[self._layout].header], set()
         if self._out.exists() and not self._out.is_file():
             raise UsageError(f"{self._out} is no regular file; name one, or leave out --out")
         if self._out.exists() and self._if_there == "refuse":
@@ -116,7 +114,7 @@ class _OneFile(Destination):
     def write(self, result: Result) -> None:
         self._begin()
         with _writing(self._out), self._out.open("a", encoding="utf-8") as file:
-            file.write(FORMATS[self._layout](result))
+            file.write(FORMATS[self._layout].render(result))
 
     def finish(self) -> None:
         self._begin()
@@ -132,7 +130,7 @@ class _OneFile(Destination):
         try:
             if self._layout == "json" and _JSON_START.startswith(cut_off[: len(_JSON_START)]):
                 rows = list(map(json.loads, lines))
-            elif self._layout == "csv" and f"{lines.pop(0)}\n" == _CSV_HEADER:
+            elif self._layout == "csv" and f"{lines.pop(0)}\n" == FORMATS["csv"].header:
                 rows = list(csv.DictReader(lines, CSV_COLUMNS))
             else:
                 raise ValueError

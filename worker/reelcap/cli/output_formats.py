@@ -4,6 +4,7 @@ import csv
 import html
 import io
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from reelcap.messages import CaptionEvent, ClipFailure, Genre, Result
 from reelcap.util.display import clock, clock_in_seconds, printable
@@ -72,7 +73,20 @@ def as_srt(result: Result) -> str:
     return _cues(result, ",", str)  # it has no escapes; captions hold only letters and digits
 
 
-FORMATS = {"text": as_text, "json": as_json, "csv": as_csv, "vtt": as_vtt, "srt": as_srt}
+class Format(NamedTuple):
+    render: Callable[[Result], str]
+    header: str = ""
+    has_failure_rows: bool = False
+    has_file_per_clip: bool = False
+
+
+FORMATS = {
+    "text": Format(as_text),
+    "json": Format(as_json, has_failure_rows=True),
+    "csv": Format(as_csv, csv_lines([CSV_COLUMNS]), has_failure_rows=True),
+    "vtt": Format(as_vtt, has_file_per_clip=True),
+    "srt": Format(as_srt, has_file_per_clip=True),
+}
 
 
 def _cues(result: Result, decimal_mark: str, escape: Callable[[str], str]) -> str:

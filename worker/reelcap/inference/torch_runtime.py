@@ -16,8 +16,8 @@ from reelcap.bundles.method import Beams, BeamSearch
 from reelcap.errors import DeploymentFault
 from reelcap.inference import Outputs
 from reelcap.inference.beam_search import beam_search
+from reelcap.models.loading import load_encoder
 from reelcap.models.lstm import BeamStep, SentenceModel
-from reelcap.models.pretrained import load_encoder
 from reelcap.settings import RuntimeSettings
 
 _RECORDED_BATCHES = (8, 32, 128)  # frames; a batch is padded to the next of these

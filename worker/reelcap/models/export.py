@@ -13,8 +13,8 @@ from reelcap.bundles.encoders import Encoder
 from reelcap.bundles.storage import WEIGHTS_FILE
 from reelcap.errors import ReelcapError
 from reelcap.models.int8 import to_int8
+from reelcap.models.loading import load_encoder
 from reelcap.models.lstm import BeamStep, SentenceModel
-from reelcap.models.pretrained import load_encoder
 from reelcap.models.quiet_openvino import XML_FILE, openvino
 from reelcap.util.arrays import subset
 from reelcap.util.processes import exit_with_parent

@@ -9,4 +9,4 @@ import openvino  # noqa: E402
 
 __all__ = ["XML_FILE", "openvino"]
 
-XML_FILE = "network.xml"  # in the folder of an exported network
+XML_FILE = "network.xml"  # It lies in the folder of an exported network.

@@ -21,7 +21,7 @@ from reelcap.errors import UsageError
 from reelcap.inference.torch_runtime import checked_device
 from reelcap.pipeline.features import FrameFeatures
 from reelcap.settings import TrainSettings
-from reelcap.training import held_back
+from reelcap.training import reranker_fitting as fitting
 from reelcap.training.batches import CaptionBatches
 from reelcap.training.corpus import build_corpus, video_digest
 from reelcap.training.dataset import Captions, Dataset
@@ -158,8 +158,8 @@ class Trainer:
             second_feature_version=self._plan.encoders[1].version,
             method=method,
             search=Search() if method.as_published else _WIDE_SEARCH,
-            rerankers={"tagmatch": 1} if method.as_published else held_back.with_truth_weights(),
-            confidence=held_back.USUAL_CONFIDENCE,
+            rerankers={"tagmatch": 1} if method.as_published else fitting.with_truth_weights(),
+            confidence=fitting.USUAL_CONFIDENCE,
             training={**facts, "seed": self._plan.seed},
             words=words.words,
             base_forms=words.base_forms,
@@ -175,19 +175,19 @@ class Trainer:
         """Adds the held-back score to the manifest, and fits its weights if clips are enough."""
         manifest, device = bundle.manifest.model_copy(deep=True), self._settings.device
         references = list(captions.values())
-        trials = held_back.HeldBack(bundle, pooled, references, device)
+        trials = fitting.HeldBack(bundle, pooled, references, device)
         # Scored before the fit, which would flatter it.
         manifest.training["held_back_clips"] = len(references)
         manifest.training["held_back_cider_d"] = trials.cider_d(manifest.rerankers)
         known = 0
         if base := self._plan.base:
-            before = held_back.HeldBack(base, Features(pooled.first), references, device)
+            before = fitting.HeldBack(base, Features(pooled.first), references, device)
             manifest.training["base_cider_d"] = before.cider_d(base.manifest.rerankers)
             digests = set(base.arrays["videos.digests"].tolist())
             known = len(digests & set(starmap(video_digest, captions.items())))
         if known:
             log.warning("the base was trained on %d held-back clips, which flatters both", known)
-        elif len(references) >= held_back.LEAST_CLIPS_TO_FIT:
+        elif len(references) >= fitting.LEAST_CLIPS_TO_FIT:
             if not manifest.method.as_published:
                 manifest.rerankers = trials.fit_rerankers()
             manifest.confidence = trials.fit_confidence(manifest.rerankers)

@@ -10,7 +10,7 @@ import sys
 import sysconfig
 import threading
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -95,14 +95,10 @@ def _watch(triton: psutil.Popen, stop: threading.Event) -> None:
     """Returns when a process dies. Triton's health check does not notice a dead model."""
     with suppress(psutil.Error):
         processes = [triton, *triton.children()]
-        while _all_alive(processes):
+        while all(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in processes):
             if stop.wait(0.5):
                 return
     log.warning("Triton or one of its models died; starting it again")
-
-
-def _all_alive(processes: Iterable[psutil.Process]) -> bool:
-    return all(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in processes)
 
 
 def _end_with_parent() -> None:
