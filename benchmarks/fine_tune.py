@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 from benchmarks import report
-from reelcap.settings import SHIPPED_BUNDLE, RuntimeSettings
+from reelcap.settings import SHIPPED_BUNDLES, RuntimeSettings
 from reelcap.training.dataset import Dataset, read_categories
 
 REELCAP = Path(sys.executable).with_name("reelcap")
@@ -55,7 +55,7 @@ def main() -> None:
         reelcap("train", other, "--out", scratch / "base", "--epochs", 3, "--held-back", "none")
         (cache := scratch / "cache").mkdir()
         (cache / "networks").symlink_to(RuntimeSettings().cache_dir / "networks")
-        for name, base in {"shipped": SHIPPED_BUNDLE, "other": scratch / "base"}.items():
+        for name, base in {"shipped": SHIPPED_BUNDLES["msrvtt"], "other": scratch / "base"}.items():
             tuned, started = scratch / f"{name}-tuned", time.perf_counter()
             held_back = reelcap("train", own, "--from", base, "--out", tuned, "--cache-dir", cache)
             seconds = round(time.perf_counter() - started)

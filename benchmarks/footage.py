@@ -39,7 +39,7 @@ class Bench:
     def __init__(self, dataset: Dataset, captioner: Captioner, scratch: Path) -> None:
         self.dataset, self.captioner, self.scratch = dataset, captioner, scratch
         self.references = {n: list(map(split_words, dataset.captions[n])) for n in dataset.clips}
-        self.scorer = caption_metrics.CiderD(list(self.references.values()))
+        self.reranker = caption_metrics.CiderD(list(self.references.values()))
         self.alone = self.caption(dataset.clips)
 
     def caption(self, clips: dict[str, Path]) -> dict[str, CaptionEvent]:
@@ -50,7 +50,7 @@ class Bench:
         pairs = [
             (split_words(text or ""), self.references[name]) for name, text in captions.items()
         ]
-        return round(100 * fmean(starmap(self.scorer, pairs)), 1)
+        return round(100 * fmean(starmap(self.reranker, pairs)), 1)
 
     def cider_alone(self, names: list[str]) -> float:
         return self.cider({name: self.alone[name].caption for name in names})

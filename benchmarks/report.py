@@ -1,5 +1,6 @@
 """Saves a benchmark's figures with what is needed to repeat them."""
 
+import csv
 import json
 import platform
 import re
@@ -34,3 +35,8 @@ def save(name: str, figures: dict[str, Any]) -> None:
     text = json.dumps(report, indent=2)
     (RESULTS / f"{name}.json").write_text(text + "\n")
     print(text)
+
+
+def save_table(name: str, columns: list[str], rows: list[list[str]]) -> None:
+    with (RESULTS / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows([columns, *rows])

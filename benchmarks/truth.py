@@ -1,100 +1,133 @@
-"""Are the captions true? Lays reelcap's and another system's beside the frames, for a blind judge.
+"""Are the captions true? Lays three systems' captions beside the frames, for a blind judge.
 
-`sheets` draws each clip with two lower-cased captions, A and B, in a random order. The judge writes
-a table of number,false_a,vague_a,false_b,vague_b with 0 or 1, and `tally` counts it.
+`sheets` captions DIR with both shipped bundles, and shows those captions and another system's as
+A, B and C in a random order. The judge writes WORK/verdicts.csv with the columns number,a,b,c,odd,
+and `tally` counts it. Each of a, b and c is one of:
 
 false  It claims a person, thing, action or place that the frames contradict or give no sign of.
        A speaker who is not in the picture is false; one who is, and may be speaking, is not.
 vague  It names neither the main thing nor the main activity more exactly than "someone does
        something", so that it would fit most clips.
+good   It is neither.
+
+`odd` lists the letters of captions that no person would write: bad grammar, or a pile of keywords.
 """
 
 import argparse
+import json
 import random
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
-from PIL import Image, ImageDraw
+import lemminflect
 
 from benchmarks import report
-from benchmarks.frames import spaced_frames
-from reelcap import CaptionEvent
+from benchmarks.sheets import draw_sheets
+from reelcap import Captioner
 from reelcap.bundles.vocabulary import split_words
-from reelcap.training.dataset import read_captions
-from reelcap.util.text_files import read_lines, read_table
+from reelcap.training.dataset import Dataset, read_captions
+from reelcap.util.text_files import read_table
 
-FRAMES, CLIPS_PER_SHEET = 6, 5
-FRAME_SIZE, TEXT_HEIGHT = (260, 195), 56
-THRESHOLDS = (0, 0.5, 0.6, 0.7, 0.75, 0.8)
-
-
-@dataclass(frozen=True)
-class Pair:
-    ours: CaptionEvent
-    theirs: str
-    our_letter: str
+THRESHOLDS = (0.5, 0.6, 0.7, 0.8, 0.9)
+PEOPLE = set(
+    """person people man woman boy girl child kid baby guy lady someone somebody crowd worker player
+    pedestrian cyclist driver rider student shopper customer speaker reporter athlete""".split()
+)
 
 
-def pairs_of(results: Path, other: Path, least_confidence: float) -> list[Pair]:
-    ours = {r.clip_id: r for r in map(CaptionEvent.model_validate_json, read_lines(results))}
-    draw = random.Random(1)
-    return [
-        Pair(ours[name], " ".join(split_words(caption)), draw.choice("ab"))
-        for name, (caption,) in read_captions(other).items()
-        if ours[name].confidence >= least_confidence
+def forms_in(text: str) -> set[str]:
+    """Returns its words, and every base form that each may have."""
+    words = split_words(text)
+    lemmas = (forms for word in words for forms in lemminflect.getAllLemmas(word).values())
+    return {*words, *(word.removesuffix("s") for word in words), *(f for fs in lemmas for f in fs)}
+
+
+def read_labels(folder: Path) -> dict[str, dict[str, str]]:
+    rows = read_table(folder / "labels.csv", ["clip_id", "kind", "people", "subject"])
+    return {row["clip_id"]: row for _, row in rows}
+
+
+def make_sheets(folder: Path, other: Path, work: Path) -> None:
+    clips, labels, theirs = Dataset.load(folder).clips, read_labels(folder), read_captions(other)
+    rows = [
+        {**labels[name], "captions": {other.stem: " ".join(split_words(theirs[name][0]))}}
+        for name in clips
     ]
+    for model in ("msrvtt", "general"):
+        with Captioner(model=model) as captioner:
+            for row, result in zip(rows, captioner.caption_many(clips.values()), strict=True):
+                row["captions"][model] = result.caption or "(no caption)"
+                row.setdefault("confidences", {})[model] = result.confidence
+                row["model_version"] = result.model_version
+    draw, questions = random.Random(1), []
+    draw.shuffle(rows)
+    for row in rows:
+        row["order"] = draw.sample(sorted(row["captions"]), 3)
+        shown = zip("ABC", map(row["captions"].get, row["order"]), strict=True)
+        questions.append((clips[row["clip_id"]], "\n".join(map(": ".join, shown))))
+    draw_sheets(questions, work / "sheets")
+    (work / "key.json").write_text(json.dumps(rows))
 
 
-def draw_sheets(pairs: list[Pair], folder: Path) -> None:
-    width, row_height = FRAME_SIZE[0], FRAME_SIZE[1] + TEXT_HEIGHT
-    folder.mkdir(parents=True, exist_ok=True)
-    for first in range(0, len(pairs), CLIPS_PER_SHEET):
-        sheet = Image.new("RGB", (FRAMES * width, CLIPS_PER_SHEET * row_height), "white")
-        for row, pair in enumerate(pairs[first : first + CLIPS_PER_SHEET]):
-            a, b = [pair.ours.caption, pair.theirs][:: 1 if pair.our_letter == "a" else -1]
-            text = f"{first + row} A: {a}\n{first + row} B: {b}"
-            ImageDraw.Draw(sheet).text((4, row * row_height + 8), text, "black", font_size=18)
-            for column, frame in enumerate(spaced_frames(Path(pair.ours.uri), FRAMES)):
-                corner = (column * width, row * row_height + TEXT_HEIGHT)
-                sheet.paste(frame.resize(FRAME_SIZE), corner)
-        sheet.save(folder / f"{first:03}.png")
-
-
-def tally(pairs: list[Pair], table: Path) -> dict[str, object]:
-    columns = ["number", "false_a", "vague_a", "false_b", "vague_b"]
-    labels = {int(row["number"]): row for _, row in read_table(table, columns)}
-
-    def counts(letters: dict[int, str]) -> dict[str, int]:
-        flaws = {
-            flaw: sum(int(labels[number][f"{flaw}_{letter}"]) for number, letter in letters.items())
-            for flaw in ("false", "vague")
-        }
-        return {"captions": len(letters), **flaws}
-
-    def ours_from(least: float) -> dict[int, str]:
-        return {n: pair.our_letter for n, pair in enumerate(pairs) if pair.ours.confidence >= least}
-
-    return {
-        "labels": "model-labelled",
-        "other": counts({n: "b" if p.our_letter == "a" else "a" for n, p in enumerate(pairs)}),
-        "reelcap_from_confidence": {least: counts(ours_from(least)) for least in THRESHOLDS},
+def shares(rows: Sequence[dict], system: str) -> dict[str, float]:
+    counts = Counter(row["verdicts"][system] for row in rows)
+    found = {
+        name: round(counts[name] / max(1, len(rows)), 3) for name in ("good", "vague", "false")
     }
+    return {"clips": len(rows), **found}
+
+
+def figures(rows: Sequence[dict], system: str) -> dict[str, object]:
+    said = [(row, forms_in(row["captions"][system])) for row in rows]
+    named = sum(bool(forms & {*row["subject"].split()}) for row, forms in said)
+    invented = [bool(forms & PEOPLE) for row, forms in said if row["people"] == "none"]
+    kinds = sorted({row["kind"] for row in rows})
+    found = {
+        **shares(rows, system),
+        "subject": round(named / len(rows), 3),
+        "invented": f"{sum(invented)} of {len(invented)}",
+        "odd": sum(system in row["odd"] for row in rows),
+        "by_kind": {kind: shares([r for r in rows if r["kind"] == kind], system) for kind in kinds},
+    }
+    if system in rows[0]["confidences"]:
+        found["from_confidence"] = {
+            least: shares([r for r in rows if r["confidences"][system] >= least], system)
+            for least in THRESHOLDS
+        }
+    return found
+
+
+def tally(folder: Path, work: Path) -> None:
+    rows = json.loads((work / "key.json").read_text())
+    for _, verdict in read_table(work / "verdicts.csv", ["number", *"abc"]):
+        row = rows[int(verdict["number"])]
+        systems = dict(zip("abc", row["order"], strict=True))
+        row["verdicts"] = {system: verdict[letter] for letter, system in systems.items()}
+        row["odd"] = [systems[each] for each in systems if each in verdict.get("odd", "").lower()]
+    name, systems = f"truth_{folder.name}", sorted(rows[0]["captions"])
+    judged = [
+        [row["clip_id"], system, row["captions"][system], row["verdicts"][system]]
+        for row in sorted(rows, key=lambda row: row["clip_id"])
+        for system in systems
+    ]
+    report.save_table(f"{name}_verdicts", ["clip_id", "system", "caption", "verdict"], judged)
+    about = {"labels": "model-labelled", "model_version": rows[0]["model_version"]}
+    report.save(name, about | {system: figures(rows, system) for system in systems})
 
 
 def main() -> None:
     layout = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=layout)
     parser.add_argument("step", choices=["sheets", "tally"])
-    parser.add_argument("results", type=Path, help="reelcap's JSON lines")
-    parser.add_argument("other", type=Path, help="clip_id,caption of the clips to judge")
-    parser.add_argument("path", type=Path, help="a folder for the sheets, or the judge's table")
-    parser.add_argument("--least-confidence", type=float, default=0, help="judge only these")
+    parser.add_argument("folder", type=Path, metavar="DIR", help="made by scripts.gather")
+    parser.add_argument("work", type=Path, metavar="WORK", help="for the sheets and the verdicts")
+    parser.add_argument("--other", type=Path, metavar="CSV", help="clip_id,caption; for sheets")
     arguments = parser.parse_args()
-    pairs = pairs_of(arguments.results, arguments.other, arguments.least_confidence)
     if arguments.step == "sheets":
-        draw_sheets(pairs, arguments.path)
+        make_sheets(arguments.folder, arguments.other, arguments.work)
     else:
-        report.save(f"truth_{arguments.other.stem}", tally(pairs, arguments.path))
+        tally(arguments.folder, arguments.work)
 
 
 if __name__ == "__main__":

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from reelcap import Captioner
-from reelcap.bundles.method import Scorer
+from reelcap.bundles.method import Reranker
 from reelcap.bundles.vocabulary import pad_sentences
 from reelcap.captioning.features import Features
-from reelcap.captioning.rerankers import Candidate, Scorers, Sentences, by_outside_tags
+from reelcap.captioning.rerankers import Candidate, Rerankers, Sentences, by_outside_tags
 from reelcap.captioning.tagger import Tagger, centre
 from reelcap.captioning.vote import joined, majority_vote
 from reelcap.errors import UsageError
@@ -29,12 +29,12 @@ def cat(bundle, pool):
 
 @pytest.fixture
 def score(bundle, cat):
-    def score(scorer, *texts, **voted):
+    def score(reranker, *texts, **voted):
         tags = np.array([[voted.get(tag, 0) for tag in bundle.lexicon.tags]])
         words = pad_sentences([bundle.lexicon.ids(text.split()) for text in texts])
         tagged = replace(cat, voted=tags) if voted else cat
         sentences = Sentences(words, -np.arange(len(texts), dtype=float), tagged, 0)
-        return Scorers(bundle).scores(sentences, [scorer])[scorer].tolist()
+        return Rerankers(bundle).scores(sentences, [reranker])[reranker].tolist()
 
     return score
 
@@ -46,10 +46,10 @@ def test_tagmatch_sums_and_tagmatch_mean_averages_tags_in_any_form(score):
 
 
 @pytest.mark.parametrize(
-    "scorer", ["consensus", "similarity", "second-similarity", "tag-similarity", "support"]
+    "reranker", ["consensus", "similarity", "second-similarity", "tag-similarity", "support"]
 )
-def test_a_true_sentence_beats_a_false_one(score, scorer):
-    false, true = score(scorer, "a truck is on a road", "a cat is on a bed")
+def test_a_true_sentence_beats_a_false_one(score, reranker):
+    false, true = score(reranker, "a truck is on a road", "a cat is on a bed")
     assert true > false
 
 
@@ -108,4 +108,4 @@ def test_a_wrong_reranker_is_refused(wrong):
 
 def test_every_scorer_is_in_the_manual():
     manual = (CAT.parent.parent / "docs" / "method.md").read_text()
-    assert [name for name in get_args(Scorer) if f"`{name}`" not in manual] == []
+    assert [name for name in get_args(Reranker) if f"`{name}`" not in manual] == []

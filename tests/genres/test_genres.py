@@ -21,7 +21,7 @@ from reelcap.genres.terms import MAX_CHARACTERS, ngrams_of
 from reelcap.inference import local
 from reelcap.messages import Genre
 from reelcap.models import hub
-from reelcap.settings import SHIPPED_BUNDLE, SHIPPED_GENRE_BUNDLE, RuntimeSettings
+from reelcap.settings import SHIPPED_BUNDLES, SHIPPED_GENRE_BUNDLE, RuntimeSettings
 from reelcap.speech.transcripts import NO_WORD, Transcript
 from reelcap.training.genres.examples import common_terms, fit_tf_idf
 from reelcap.training.genres.metrics import score
@@ -332,7 +332,7 @@ def test_a_bundle_that_does_not_fit_is_refused(name, old, new, reason, tmp_path)
 
 
 def test_a_folder_that_is_no_genre_bundle_is_refused(tmp_path):
-    for folder in (tmp_path, SHIPPED_BUNDLE):
+    for folder in (tmp_path, SHIPPED_BUNDLES["msrvtt"]):
         with pytest.raises(UsageError, match="genre bundle"):
             GenreBundle.load(folder)
 

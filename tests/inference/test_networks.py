@@ -102,7 +102,9 @@ def test_a_beams_score_is_what_the_trained_lstm_gives_its_sentence(bundle, infer
     for padded, score in zip(beams.words[0], beams.log_probabilities[0], strict=True):
         words = [END, *padded[padded != PAD].tolist(), END]
         states = model(torch.tensor(contexts[:1]), torch.tensor([words[:-1]]))
-        probabilities = model.logits(states[0]).log_softmax(1)[range(len(words) - 1), words[1:]]
+        probabilities = model.logits(states, torch.tensor(contexts[:1]))[0].log_softmax(1)[
+            range(len(words) - 1), words[1:]
+        ]
         assert probabilities.sum().item() == pytest.approx(score, abs=1e-3)
 
 

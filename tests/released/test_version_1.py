@@ -13,7 +13,7 @@ import pytest
 
 from reelcap import Captioner, CaptionEvent, ClipEvent, ClipFailure, cli
 from reelcap.bundles.captioner_bundle import Bundle
-from reelcap.settings import SHIPPED_BUNDLE
+from reelcap.settings import SHIPPED_BUNDLES
 from reelcap.stream.attempts import Attempts
 from tests.conftest import SAMPLES
 
@@ -37,7 +37,7 @@ def test_a_captioner_bundle_keeps_its_version_and_its_captions(captioner_bundle)
 
 
 def test_the_msrvtt_bundle_keeps_its_version():
-    assert Bundle.load(SHIPPED_BUNDLE).version == "9e9e786e8ca5"
+    assert Bundle.load(SHIPPED_BUNDLES["msrvtt"]).version == "9e9e786e8ca5"
 
 
 def test_a_genre_bundle_keeps_its_version_and_its_scores():

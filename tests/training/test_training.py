@@ -103,7 +103,7 @@ def test_fine_tuning_adds_words_keeps_the_old_and_serves_in_triton(
     own, unseen = write_dataset(tmp_path, range(21)), write_dataset(tmp_path / "b", range(15, 21))
     assert "moggy" not in bundle.manifest.words
     model = tmp_path / "tuned"
-    assert train(own, "--from", "shipped", "--held-back", unseen, "--out", model) == 0
+    assert train(own, "--from", "msrvtt", "--held-back", unseen, "--out", model) == 0
     after, clips, before = map(float, re.findall(r" (\d[\d.]*)", capsys.readouterr().out))
     assert (clips, after > 10 * before + 100) == (6, True)
 
@@ -142,7 +142,7 @@ def test_the_papers_method_trains_and_runs_alike_in_process_and_in_triton(tmp_pa
     ("flags", "cause"),
     [
         ("--channels colours", "wrong --channels"),
-        ("--from shipped --embedding none", "--from works with the default"),
+        ("--from msrvtt --embedding none", "--from works with the default"),
         ("--from absent", "not a whole model bundle"),
         ("--categories absent.csv", "needs the channel categories"),
     ],

@@ -4,7 +4,14 @@ import codecs
 from typing import Annotated, Any, Literal, Self
 
 import pydantic_core
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
 
 from reelcap.errors import BadClip, ErrorCode
 from reelcap.util.display import explain
@@ -12,6 +19,7 @@ from reelcap.util.display import explain
 MAX_CLIP_ID_CHARACTERS = 1024
 
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=256)]
 Score = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -31,6 +39,9 @@ class ClipEvent(BaseModel):
     frame_stride: int | None = Field(None, ge=1, description="Sample every nth frame.")
     tags: list[Annotated[str, Field(max_length=256)]] | None = Field(
         None, max_length=1000, description="What you know to be in the clip."
+    )
+    labels: list[Label] | None = Field(
+        None, max_length=100, description="Your own tags to score, in place of the setting's."
     )
     transcript: str | None = Field(None, description="What is said in the clip.")
     include_embedding: bool | None = Field(None, description="Also return CLIP vectors.")
@@ -93,7 +104,7 @@ class CaptionEvent(_Output):
     clip_id: str
     uri: str = Field(description="Without credentials or query string.")
     caption: str | None
-    confidence: Score = Field(description="The chance that people would name all that it names.")
+    confidence: Score = Field(description="The probability that the caption claims nothing false.")
     tags: list[Tag]
     alternatives: list[Alternative] = Field(description="All candidates, the caption first.")
     segments: list[Segment]

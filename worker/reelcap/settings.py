@@ -9,14 +9,20 @@ import pydantic
 from pydantic import DirectoryPath, Field, FilePath, FiniteFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from reelcap.bundles.method import Scorer
+from reelcap.bundles.method import Reranker
 from reelcap.errors import UsageError
+from reelcap.messages import Label
 from reelcap.util.display import explain
 
 PACKAGE = Path(__file__).parent
 SHIPPED = PACKAGE / "bundles" / "shipped"
-SHIPPED_BUNDLE = SHIPPED / "msrvtt"
+SHIPPED_BUNDLES = {name: SHIPPED / name for name in ("general", "msrvtt")}
 SHIPPED_GENRE_BUNDLE = SHIPPED / "genres"
+
+
+def bundle_folder(model: Any) -> Any:
+    """A folder that has a shipped bundle's name is written with a slash, as ./general."""
+    return SHIPPED_BUNDLES.get(model, model) if isinstance(model, str) else model
 
 
 def _split_commas(value: Any) -> Any:
@@ -53,10 +59,7 @@ KafkaName = Annotated[
 ]
 Duration = Annotated[float, Field(gt=0, le=2_000_000)]  # Kafka counts milliseconds in 32 bits
 Device = Annotated[str, _matching(r"cpu|cuda(:\d+)?", "give cpu, cuda or cuda:N")]
-Weights = Annotated[dict[Scorer, FiniteFloat], NoDecode, pydantic.BeforeValidator(_split_weights)]
-Label = Annotated[
-    str, pydantic.StringConstraints(strip_whitespace=True, min_length=1, max_length=256)
-]
+Weights = Annotated[dict[Reranker, FiniteFloat], NoDecode, pydantic.BeforeValidator(_split_weights)]
 SaslMechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
 _SOURCE_RETRY_HELP = "How long to retry a source that fails for now"
 
@@ -101,9 +104,9 @@ class DeviceSettings(RuntimeSettings):
 class ModelSettings(Settings):
     """The model"""
 
-    model: DirectoryPath = Field(
-        default_factory=lambda: SHIPPED_BUNDLE,
-        description="A bundle made by `reelcap train` (default: the shipped one)",
+    model: Annotated[DirectoryPath, pydantic.BeforeValidator(bundle_folder)] = Field(
+        default_factory=lambda: SHIPPED_BUNDLES["msrvtt"],
+        description="general (the default), msrvtt, or a folder made by `reelcap train`",
     )
 
 
@@ -137,7 +140,7 @@ class GenerationSettings(Settings):
 
     rerankers: Weights = Field(
         default_factory=dict,
-        description="Scorers and weights, as consensus=500,tagmatch=10 (default: the bundle's)",
+        description="Rerankers and weights, as consensus=500,tagmatch=10 (default: the bundle's)",
     )
     blocked_words: FilePath = Field(
         default_factory=lambda: SHIPPED / "blocked_words.txt",

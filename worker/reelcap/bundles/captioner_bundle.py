@@ -10,28 +10,29 @@ from pydantic import BaseModel, Field
 
 from reelcap.bundles.encoders import CLIP_RESNET, CLIP_VIT, ENCODERS, Encoder
 from reelcap.bundles.lexicon import Lexicon
-from reelcap.bundles.method import Method, Scorer, Search
+from reelcap.bundles.method import Method, Reranker, Search
 from reelcap.bundles.storage import check_encoders, pack, read_bundle, version_of, write_bundle
 from reelcap.errors import UsageError
 from reelcap.util.arrays import Arrays, subset
 
 LSTM_UNITS = 512
+_NEED_NEIGHBOURS = {"consensus", "agreement", "similarity", "second-similarity"}
 
 
 class Confidence(BaseModel):
-    """A logistic fit over some of the scorers."""
+    """A logistic fit over some of the rerankers."""
 
-    weights: dict[Scorer, float] = Field(min_length=1)
+    weights: dict[Reranker, float] = Field(min_length=1)
     offset: float
 
 
 class Manifest(BaseModel):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 1  # Version 2 has a concept detector, and no neighbours.
     feature_version: str = CLIP_RESNET.version
     second_feature_version: str = CLIP_VIT.version
     method: Method
     search: Search
-    rerankers: dict[Scorer, float] = Field(min_length=1)  # the default weights
+    rerankers: dict[Reranker, float] = Field(min_length=1)  # the default weights
     confidence: Confidence
     training: dict[str, int | float | str]  # how it was made; for people, not read back
     words: list[str]
@@ -56,22 +57,35 @@ class Bundle:
     def convnet(self) -> Encoder:
         return ENCODERS[self.manifest.feature_version]
 
+    @property
+    def second_network(self) -> Encoder:
+        return ENCODERS[self.manifest.second_feature_version]
+
+    @property
+    def label_tower(self) -> Encoder:
+        """The text tower that scores users' labels."""
+        uses_second = self.manifest.method.concepts
+        return (self.second_network if uses_second else self.convnet).require_text_tower()
+
     @cached_property
     def lexicon(self) -> Lexicon:
         return Lexicon(self.manifest.words, self.manifest.base_forms, self.manifest.tags)
 
-    def reranker_weights(self, chosen: Mapping[Scorer, float]) -> Mapping[Scorer, float]:
+    def reranker_weights(self, chosen: Mapping[Reranker, float]) -> Mapping[Reranker, float]:
         """Returns the chosen weights, or the bundle's own if none were chosen."""
+        if self.manifest.method.concepts and (lacking := sorted(_NEED_NEIGHBOURS & {*chosen})):
+            problem = f"the reranker {lacking[0]} needs a bundle with neighbours"
+            raise UsageError(f"{problem}, such as the model msrvtt; {self.folder.name} has none")
         if "second-similarity" in chosen and not self.part("second-similarity"):
             problem = "second-similarity needs a bundle trained with --second-feature"
             raise UsageError(f"{problem}; {self.folder} was not")
         return chosen or self.manifest.rerankers
 
-    def encoders(self, rerankers: Mapping[Scorer, float]) -> list[Encoder]:
+    def encoders(self, rerankers: Mapping[Reranker, float]) -> list[Encoder]:
         """The networks that must see the frames, if these rerankers are chosen."""
-        scorers = self.reranker_weights(rerankers)
-        if self.manifest.method.tags_need_second_feature or "second-similarity" in scorers:
-            return [self.convnet, ENCODERS[self.manifest.second_feature_version]]
+        rerankers = self.reranker_weights(rerankers)
+        if self.manifest.method.tags_need_second_feature or "second-similarity" in rerankers:
+            return [self.convnet, self.second_network]
         return [self.convnet]
 
     @property

@@ -30,11 +30,12 @@ class Encoder:
     definition: str  # A torch module, as "module:Class". It is built from this record.
     weights: HubFile
     width: int
+    int8_weights: bool = False  # A transformer that needs no calibration to run in 8 bits.
 
     # These describe an encoder of frames.
     side: int = 0
     text_tower: "Encoder | None" = None  # Its vectors share this encoder's space.
-    middle_frame_only: bool = False  # One frame then stands for its whole shot.
+    max_frames: int = 0  # Of each shot, for a costly encoder. With 0 it sees all that are chosen.
     int8_calibration: Path | None = None  # scripts/calibrate_int8.py writes it.
     blank_examples: Path | None = None  # scripts/make_blank_features.py writes it.
 
@@ -49,6 +50,7 @@ class Encoder:
 
 _RESNET = ("timm/resnet50_clip.openai", "ec3d92cf63a5f9d591f0d611b736895966c73076")
 _VIT = ("timm/vit_base_patch32_clip_224.openai", "a6f597a30f7b82c51704746581f9a4e41421e878")
+_SIGLIP = ("google/siglip2-base-patch16-224", "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2")
 _MINILM = ("sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48f1d95db1a4f5529b4d41")
 
 CLIP_TEXT = Encoder(
@@ -87,7 +89,34 @@ CLIP_VIT = Encoder(
     ),
     width=512,
     side=192,
-    middle_frame_only=True,
+    max_frames=1,
+)
+SIGLIP_TEXT = Encoder(
+    "siglip2-b16-text-1",
+    "reelcap.models.siglip:TextTower",
+    HubFile(
+        *_SIGLIP,
+        "model.safetensors",
+        "612923381c76ec5a9bed335d1c48827e3f2e506ac31b044b63b2031fadee6a0b",
+    ),
+    width=768,
+    int8_weights=True,
+    tokenizer=HubFile(
+        *_SIGLIP,
+        "tokenizer.json",
+        "cb9140fae3ac5122c972d37adf83e1248471a38147ad76f8215c8872c6fd8322",
+    ),
+    max_tokens=64,
+)
+SIGLIP = Encoder(
+    "siglip2-b16-192-1",
+    "reelcap.models.siglip:VisionTransformer",
+    SIGLIP_TEXT.weights,
+    width=768,
+    int8_weights=True,
+    side=192,  # This names subjects as well as its own 224, for seven tenths of the work.
+    text_tower=SIGLIP_TEXT,
+    max_frames=2,
 )
 MINILM = Encoder(
     "minilm-l6-1",
@@ -105,4 +134,7 @@ MINILM = Encoder(
     ),
     max_tokens=48,  # Longer passages cost time, and tell little more of the genre.
 )
-ENCODERS = {encoder.version: encoder for encoder in (CLIP_RESNET, CLIP_TEXT, CLIP_VIT, MINILM)}
+ENCODERS = {
+    encoder.version: encoder
+    for encoder in (CLIP_RESNET, CLIP_TEXT, CLIP_VIT, SIGLIP, SIGLIP_TEXT, MINILM)
+}

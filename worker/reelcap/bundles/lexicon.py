@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from reelcap.bundles.vocabulary import Vocabulary
+from reelcap.bundles.vocabulary import Vocabulary, join_compounds, split_words
 
 # These are base forms. People caption a voice-over as "a man is talking", with no man in view.
 SPEECH = frozenset(
@@ -19,22 +19,33 @@ class Lexicon(Vocabulary):
         self, words: Sequence[str], base_forms: Mapping[str, str], tags: Sequence[str]
     ) -> None:
         super().__init__(words)
-        self.tags, self._base_forms = tags, base_forms
+        self.tags, self.base_forms = tags, base_forms
+        self._compound_starts = {word.partition(" ")[0] for word in words if " " in word}
         self.tag_ids = {tag: index for index, tag in enumerate(tags)}
         bases = list(map(self.in_base_forms, words))
-        self._tag_of_word = np.array([self.tag_ids.get(base, len(tags)) for base in bases])
+        self.tag_of_word = np.array([self.tag_ids.get(base, len(tags)) for base in bases])
         self._is_speech = np.array([base in SPEECH for base in bases])
         self._is_to_be = np.array([word in ("is", "are") for word in words])
         self.is_gendered = np.array([[tag in kind for tag in tags] for kind in (_MALE, _FEMALE)])
         self.is_person = self.is_gendered.any(0) | np.isin(tags, ["person", "people"])
 
     def in_base_forms(self, text: str) -> str:
-        return " ".join([self._base_forms.get(word, word) for word in text.split()])
+        return " ".join([self.base_forms.get(word, word) for word in self.tokens(text.split())])
+
+    def tags_in(self, text: str) -> list[str]:
+        bases = (self.base_forms.get(word, word) for word in self.tokens(split_words(text)))
+        return [base for base in bases if base in self.tag_ids]
+
+    def tokens(self, words: Sequence[str]) -> list[str]:
+        """Joins the words of each compound that it knows, such as "parking lot", into one."""
+        if self._compound_starts.isdisjoint(words):
+            return list(words)
+        return join_compounds(words, self._ids.__contains__)
 
     def tag_counts(self, sentences: np.ndarray) -> np.ndarray:
         """(sentences, words) ids -> (sentences, tags): how often each says each tag."""
         counts = np.zeros((len(sentences), len(self.tags) + 1), np.float32)
-        np.add.at(counts, (np.arange(len(sentences))[:, None], self._tag_of_word[sentences]), 1)
+        np.add.at(counts, (np.arange(len(sentences))[:, None], self.tag_of_word[sentences]), 1)
         return counts[:, :-1]
 
     def tell_of_speech(self, sentences: np.ndarray) -> np.ndarray:

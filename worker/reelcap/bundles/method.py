@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 Channel = Literal["objects", "actions", "categories", "neighbours", "second-neighbours", "learnt"]
 Embedding = Literal["words", "word2visualvec", "none"]
-Scorer = Literal[
+Reranker = Literal[
     "likelihood",
     "tagmatch",
     "tagmatch-mean",
@@ -22,9 +22,14 @@ Scorer = Literal[
     "unseen-person",
     "repeats",
     "odd-length",
+    "truth",
+    "detail",
 ]
 
 PAPER_CHANNELS = ("objects", "actions", "categories", "neighbours", "second-neighbours")
+
+# A concept captioner's context has each tag's probability, or this for a tag that it must say.
+GIVEN = 2
 
 
 class Method(BaseModel):
@@ -33,10 +38,11 @@ class Method(BaseModel):
     channels: tuple[Channel, ...] = Field(default=("neighbours", "learnt"), min_length=1)
     embedding: Embedding = "words"
     as_published: bool = False  # three tags, and none of reelcap's additions
+    concepts: bool = False  # The concept detector then takes the place of all the above.
 
     @property
     def tags_need_second_feature(self) -> bool:
-        return "second-neighbours" in self.channels
+        return self.concepts or "second-neighbours" in self.channels
 
 
 class Search(BaseModel):

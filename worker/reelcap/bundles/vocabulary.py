@@ -1,7 +1,7 @@
 """Words, and phrases of up to four of them packed into one integer."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import regex
@@ -18,6 +18,16 @@ _WORD = regex.compile(r"[\pL\pN][\pL\pM\pN]*(?:'[\pL\pN][\pL\pM\pN]*)*")  # mark
 def split_words(text: str) -> list[str]:
     text = unicodedata.normalize("NFC", text)  # macOS keeps accents apart from their letters
     return _WORD.findall(text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
+
+
+def join_compounds(words: Sequence[str], is_compound: Callable[[str], bool]) -> list[str]:
+    """Takes the longest compound at each place, from left to right."""
+    tokens, start = [], 0
+    while start < len(words):
+        spans = (" ".join(words[start : start + length]) for length in (3, 2))
+        tokens.append(next(filter(is_compound, spans), words[start]))
+        start += 1 + tokens[-1].count(" ")
+    return tokens
 
 
 class Vocabulary:

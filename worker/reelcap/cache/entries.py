@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from typing import ClassVar, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from reelcap.bundles.encoders import Encoder
+from reelcap.captioning.concepts import TagScores
 from reelcap.captioning.features import Features
 from reelcap.captioning.rerankers import SceneCandidates
 from reelcap.speech.transcripts import Transcript
@@ -80,9 +81,9 @@ def features_key(media_digest: str, sampling: Sampling, precision: str, encoder:
     return _key(CachedFeatures, media_digest, *astuple(sampling), precision, encoder.version)
 
 
-def candidates_key(features: Features, generator_version: str) -> str:
+def candidates_key(features: Features, outside: Sequence[TagScores], generator_version: str) -> str:
     stored = b"".join(rows.tobytes() for rows in vars(features).values() if rows is not None)
-    return _key(CachedCandidates, hashlib.sha256(stored).hexdigest(), generator_version)
+    return _key(CachedCandidates, hashlib.sha256(stored).hexdigest(), outside, generator_version)
 
 
 def _key(kind: type[Entry], *parts: object) -> str:

@@ -1,22 +1,25 @@
 """From segments' features to their predicted tags and best sentences."""
 
 import hashlib
+from collections.abc import Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 
 from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.method import BeamSearch
-from reelcap.captioning.features import Features
+from reelcap.captioning.concepts import ConceptTagger, TagScores
+from reelcap.captioning.features import Features, SceneFeatures, mean_pool
 from reelcap.captioning.rerankers import (
     Candidate,
+    Rerankers,
     SceneCandidates,
-    Scorers,
     Sentences,
     confidences,
     weighted_sum,
 )
 from reelcap.captioning.tagger import Tagger, centre
-from reelcap.captioning.wording import barred_keys, read_blocked_phrases
+from reelcap.captioning.wording import barred_keys, holds_any, read_blocked_phrases
 from reelcap.metrics import timed
 from reelcap.settings import GenerationSettings
 
@@ -30,25 +33,51 @@ class SentenceGenerator:
         self._bundle, self._search = bundle, search
         self._weights = bundle.reranker_weights(settings.rerankers)
         self._means = bundle.part("means")
-        self._tagger = Tagger(bundle.manifest.method, bundle.arrays)
-        self.scorers = Scorers(bundle)
+        method, arrays = bundle.manifest.method, bundle.arrays
+        self.tagger = ConceptTagger(arrays) if method.concepts else Tagger(method, arrays)
+        self.rerankers = Rerankers(bundle)
         blocked = read_blocked_phrases(settings.blocked_words)
-        blocked_tags = {bundle.lexicon.in_base_forms(" ".join(phrase)) for phrase in blocked}
-        self._is_tag_allowed = np.array([tag not in blocked_tags for tag in bundle.lexicon.tags])
+        blocked_tags = {tuple(bundle.lexicon.in_base_forms(" ".join(p)).split()) for p in blocked}
+        self._is_tag_allowed = ~np.array([holds_any(t, blocked_tags) for t in bundle.lexicon.tags])
         self._barred = barred_keys(blocked, bundle.lexicon, settings.gender_neutral)
         choices = hashlib.sha256(self._barred.tobytes() + self._is_tag_allowed.tobytes())
         self.version = f"{bundle.version}-{choices.hexdigest()}-{sorted(self._weights.items())}"
 
+    def place(
+        self, outside: Mapping[str, float], scenes: Sequence[SceneFeatures]
+    ) -> list[TagScores]:
+        """Returns the outside tags to embed in each scene: those that it shows about best.
+
+        A tag is known of the clip, and need not be true of all its scenes.
+        """
+        lexicon, scores = self._bundle.lexicon, dict[int, float]()
+        for text, score in sorted(outside.items(), key=lambda pair: pair[1]):
+            scores |= {lexicon.tag_ids[tag]: score for tag in lexicon.tags_in(text)}
+        tags = sorted(tag for tag in scores if self._is_tag_allowed[tag])
+        if not (tags and scenes and isinstance(tagger := self.tagger, ConceptTagger)):
+            return [{}] * len(scenes)
+        each = (centre(mean_pool([scene]), self._means) for scene in scenes)
+        detected = np.vstack([tagger.detector(centred)[:, tags] for centred in each])
+        is_shown = detected >= detected.max(0) / 2
+        return [{tag: scores[tag] for tag in compress(tags, row)} for row in is_shown]
+
     @timed("rerank")
-    def generate(self, features: Features) -> list[SceneCandidates]:
+    def generate(
+        self, features: Features, outside: Sequence[TagScores] = ()
+    ) -> list[SceneCandidates]:
         """Takes the features of at most MAX_BATCH_SEGMENTS segments."""
         return [
             SceneCandidates(tags=self._tags(sentences), candidates=self._candidates(sentences))
-            for sentences in self.sentences(features)
+            for sentences in self.sentences(features, outside)
         ]
 
-    def sentences(self, features: Features) -> list[Sentences]:
-        tagged = self._tagger.tag(centre(features, self._means))
+    def sentences(self, features: Features, outside: Sequence[TagScores] = ()) -> list[Sentences]:
+        centred, tagger = centre(features, self._means), self.tagger
+        tagged = (
+            tagger.tag(centred, outside)
+            if isinstance(tagger, ConceptTagger)
+            else tagger.tag(centred)
+        )
         with timed("lstm"):
             beams = self._search(tagged.contexts, self._barred)
         return [
@@ -60,7 +89,7 @@ class SentenceGenerator:
         if not len(sentences.words):
             return []
         wanted = {*self._weights, *self._bundle.manifest.confidence.weights}
-        scores = self.scorers.scores(sentences, wanted)
+        scores = self.rerankers.scores(sentences, wanted)
         totals = weighted_sum(scores, self._weights)
         probabilities = confidences(scores, self._bundle)
         return [

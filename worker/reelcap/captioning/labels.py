@@ -1,37 +1,73 @@
-"""Users' own labels, scored against a clip by the text tower, with no training."""
+"""Scores users' own labels against a scene, with no training."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache
+from itertools import compress
 
 import numpy as np
 
+from reelcap.bundles.captioner_bundle import Bundle
+from reelcap.bundles.vocabulary import split_words
+from reelcap.captioning.concepts import ConceptTagger
+from reelcap.captioning.features import Features
+from reelcap.captioning.tagger import Tagger, centre
 from reelcap.util.arrays import Arrays, sigmoid, unit
 from reelcap.util.lazy import Lazy
 
-_MAX_GIVEN = 10
-_LEAST_SCORE = 0.25
-# A logistic fit on validation clips with common tags as labels, moved to one label in ten fitting.
+PROMPT = "a photo of {}"  # A concept captioner's tags are embedded with the same words.
+_MAX_GIVEN, _LEAST_SCORE = 10, 0.25
+_KEPT_LISTS = 32  # Events may bring any lists of labels, so only the latest keep their vectors.
+# This fit is for bundles with neighbours. It assumes that one label in ten is true.
 _SLOPE, _OFFSET = 25.0, -3.0
 
 EncodeTexts = Callable[[Sequence[str]], np.ndarray]
 
 
 def label_vectors(labels: Sequence[str], encode_texts: EncodeTexts, means: Arrays) -> np.ndarray:
-    """-> (labels, feature), to match against centred features."""
+    """-> (labels, feature), to match against the ConvNet's centred features."""
     return unit(encode_texts([f"a video of {label}" for label in labels]) - means["label"])
 
 
-class Labels:
-    def __init__(self, labels: Sequence[str], encode_texts: EncodeTexts, means: Arrays) -> None:
-        self._labels, self._means = labels, means
-        # Triton may not be up yet, so the labels are encoded on first use.
-        self._vectors = Lazy(partial(label_vectors, labels, encode_texts, means))
+def label_signals(cosines: np.ndarray, of_best_tag: np.ndarray) -> np.ndarray:
+    return np.stack(np.broadcast_arrays(cosines, of_best_tag, 1), -1)
 
-    def scores(self, feature: np.ndarray) -> dict[str, float]:
-        """Returns the labels that may fit a segment's pooled feature, each scored on its own."""
-        if not self._labels:
+
+class Labels:
+    def __init__(self, bundle: Bundle, tagger: ConceptTagger | Tagger, encode: EncodeTexts) -> None:
+        self._bundle, self._tagger, self._encode = bundle, tagger, encode
+        self._means = bundle.part("means")
+        self._vectors = lru_cache(_KEPT_LISTS)(lambda texts: Lazy(lambda: self._embed(texts)))
+
+    def scores(self, labels: Sequence[str], pooled: Features) -> dict[str, float]:
+        """Returns the labels that may fit one scene, each scored on its own."""
+        if not labels:
             return {}
-        cosines = self._vectors.get() @ unit(feature - self._means["first"])
-        scores = sigmoid(_SLOPE * cosines + _OFFSET)
+        centred = centre(pooled, self._means)
+        if isinstance(self._tagger, ConceptTagger):
+            scores = self._by_concepts(labels, self._tagger, centred)
+        else:
+            scores = sigmoid(
+                _SLOPE * (self._vectors(tuple(labels)).get() @ centred.first[0]) + _OFFSET
+            )
         best = np.argsort(-scores, kind="stable")[:_MAX_GIVEN]
-        return {self._labels[at]: float(scores[at]) for at in best if scores[at] >= _LEAST_SCORE}
+        return {labels[at]: float(scores[at]) for at in best if scores[at] >= _LEAST_SCORE}
+
+    def _by_concepts(
+        self, labels: Sequence[str], tagger: ConceptTagger, centred: Features
+    ) -> np.ndarray:
+        """A label that is one of the bundle's tags gets its score, and needs no text tower."""
+        lexicon = self._bundle.lexicon
+        names = (lexicon.in_base_forms(" ".join(split_words(label))) for label in labels)
+        tags = np.array([lexicon.tag_ids.get(name, -1) for name in names])
+        scores: np.ndarray = tagger.probabilities(centred)[0, tags]
+        if others := tuple(compress(labels, tags < 0)):
+            assert centred.second is not None
+            cosines = self._vectors(others).get() @ centred.second[0]
+            signals = label_signals(cosines, tagger.detector.zero_shot.cosines(centred).max())
+            scores[tags < 0] = sigmoid(signals @ self._bundle.arrays["labels.weights"])
+        return scores
+
+    def _embed(self, labels: Sequence[str]) -> np.ndarray:
+        if not self._bundle.manifest.method.concepts:
+            return label_vectors(labels, self._encode, self._means)
+        return unit(self._encode([PROMPT.format(label) for label in labels]) - self._means["label"])

@@ -1,4 +1,4 @@
-"""Late reranking: the scorers of a segment's sentences. Callers sum them with weights."""
+"""Late reranking: the rerankers of a segment's sentences. Callers sum them with weights."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.lexicon import Lexicon
-from reelcap.bundles.method import Scorer
+from reelcap.bundles.method import Reranker
 from reelcap.bundles.vocabulary import PAD
 from reelcap.captioning.consensus import Consensus
 from reelcap.captioning.tagger import Tagged, Word2VisualVec
@@ -20,7 +20,7 @@ _EVIDENCE_PER_SHARE = 12
 _SHARE_OF_EVEN_ODDS = 0.27  # that a man or woman is in view; fitted to model-labelled clips
 _AGREEMENT_TEMPERATURE = 3  # so that more than the few likeliest sentences have a say
 
-Scores = dict[Scorer, np.ndarray]  # each (sentences,)
+Scores = dict[Reranker, np.ndarray]  # each (sentences,)
 
 
 @dataclass(frozen=True)
@@ -46,48 +46,54 @@ class SceneCandidates(BaseModel):
     candidates: list[Candidate]  # best first
 
 
-class Scorers:
+class Rerankers:
     def __init__(self, bundle: Bundle) -> None:
         self._lexicon = bundle.lexicon
-        self._consensus = Consensus(bundle.part("consensus"))
+        self._consensus = cache(lambda: Consensus(bundle.part("consensus")))
         self._idf = bundle.arrays["means.tag_rarity"]
         self._usual_length = bundle.arrays["means.length"].item()
         self._word2visualvec = cache(lambda name: Word2VisualVec(bundle.part(name)))
 
-    def scores(self, sentences: Sentences, wanted: Iterable[Scorer]) -> Scores:
+    def scores(self, sentences: Sentences, wanted: Iterable[Reranker]) -> Scores:
         """Only the wanted ones are computed."""
         words, tagged, segment = sentences.words, sentences.tagged, sentences.segment
         counts = self._lexicon.tag_counts(words)
         says = np.minimum(counts, 1)
         shares, voted = tagged.shares[segment], tagged.voted[segment]
-        neighbours, neighbour_weights = tagged.near.videos[segment], tagged.near.weights[segment]
         doubts = np.exp(-_EVIDENCE_PER_SHARE * shares - 0.01)
 
-        def similarity(name: Scorer, features: np.ndarray | None) -> np.ndarray:
+        def similarity(name: Reranker, features: np.ndarray | None) -> np.ndarray:
             assert features is not None
             return np.asarray(self._word2visualvec(name)(counts) @ features[segment])
 
-        scorers: dict[Scorer, Callable[[], np.ndarray]] = {
+        def consensus() -> np.ndarray:
+            near = tagged.near
+            assert near
+            return self._consensus().scores(words, near.videos[segment], near.weights[segment])
+
+        rerankers: dict[Reranker, Callable[[], np.ndarray]] = {
             "likelihood": lambda: sentences.log_probabilities,
             "tagmatch": lambda: says @ voted,
             "tagmatch-mean": lambda: says @ voted / np.maximum(says @ (voted > 0), 1),
             "similarity": lambda: similarity("similarity", tagged.centred.first),
             "second-similarity": lambda: similarity("second-similarity", tagged.centred.second),
-            "consensus": lambda: self._consensus.scores(words, neighbours, neighbour_weights),
+            "consensus": consensus,
             "agreement": lambda: self._agreement(sentences),
             "tag-similarity": lambda: unit(says * self._idf) @ (shares * self._idf),
             "support": lambda: says @ np.log1p(-doubts),
             "unseen-person": lambda: self._unseen_person(words, says, shares),
             "repeats": lambda: self._repeats(words, counts),
             "odd-length": lambda: ((words != PAD).sum(1) - self._usual_length) ** 2,
+            "truth": lambda: says @ np.log(tagged.true[segment] + 1e-6),
+            "detail": lambda: np.sqrt(says @ (shares * self._idf.clip(0))),
         }
-        return {name: scorers[name]() for name in wanted}
+        return {name: rerankers[name]() for name in wanted}
 
     def _agreement(self, sentences: Sentences) -> np.ndarray:
         """Scores consensus with the LSTM's other sentences, not with the neighbours' captions."""
         relative = sentences.log_probabilities - sentences.log_probabilities.max()
         weights = np.exp(relative / _AGREEMENT_TEMPERATURE)
-        return self._consensus.among(sentences.words, weights / weights.sum())
+        return self._consensus().among(sentences.words, weights / weights.sum())
 
     def _unseen_person(self, words: np.ndarray, says: np.ndarray, shares: np.ndarray) -> np.ndarray:
         """The summed doubts that a sentence's man, woman and speaker are in the picture."""
@@ -107,7 +113,7 @@ class Scorers:
         return np.asarray(np.maximum(every_count - 1, 0).sum(1))
 
 
-def weighted_sum(scores: Scores, weights: Mapping[Scorer, float]) -> np.ndarray:
+def weighted_sum(scores: Scores, weights: Mapping[Reranker, float]) -> np.ndarray:
     return np.asarray(sum(weight * scores[name] for name, weight in weights.items()))
 
 
@@ -116,7 +122,7 @@ def by_outside_tags(
 ) -> list[tuple[float, Candidate]]:
     """Adds TagMatch, in which another form of a tag counts half. Best first.
 
-    Half of one sure tag outweighs all the other scorers.
+    Half of one sure tag outweighs all the other rerankers.
     """
     if not (tags and candidates):
         return [(candidate.score, candidate) for candidate in candidates]
@@ -132,6 +138,6 @@ def by_outside_tags(
 
 
 def confidences(scores: Scores, bundle: Bundle) -> np.ndarray:
-    """Returns the probability that people who caption the clip name all that a sentence names."""
+    """Returns the probability that each sentence claims nothing false."""
     fit = bundle.manifest.confidence
     return sigmoid(weighted_sum(scores, fit.weights) + fit.offset)

@@ -33,10 +33,11 @@ def as_shares(bags: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class Tagged:
     centred: Features
-    near: Neighbourhoods
+    near: Neighbourhoods | None  # A concept captioner has no neighbours.
     shares: np.ndarray  # (segments, tags), the share of captions expected to say each
     voted: np.ndarray  # the same, but 0 for all but the few that won the vote
     contexts: np.ndarray  # (segments, context): the feature with the tags embedded beside it
+    true: np.ndarray  # (segments, tags), the probability that each is true
 
 
 class Tagger:
@@ -70,7 +71,7 @@ class Tagger:
             parts.append(_TAG_SCALE * (voted if self._method.as_published else shares))
         elif self._method.embedding == "word2visualvec":
             parts.append(_VECTOR_SCALE * self._word2visualvec(voted))
-        return Tagged(centred, near, shares, voted, np.hstack(parts, dtype=np.float32))
+        return Tagged(centred, near, shares, voted, np.hstack(parts, dtype=np.float32), shares)
 
     def _channel_scores(
         self,

@@ -1,13 +1,15 @@
 """What captions and tags may not say, and their wording without gender."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Set
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 
 from reelcap.bundles import vocabulary
-from reelcap.bundles.vocabulary import END, MAX_PHRASE_WORDS, UNKNOWN, Vocabulary, split_words
+from reelcap.bundles.lexicon import Lexicon
+from reelcap.bundles.vocabulary import END, MAX_PHRASE_WORDS, UNKNOWN, split_words
 from reelcap.errors import UsageError
 from reelcap.util.text_files import read_text
 
@@ -53,9 +55,15 @@ def read_blocked_phrases(path: Path) -> set[Phrase]:
     return phrases - {()}
 
 
-def barred_keys(blocked: Iterable[Phrase], known: Vocabulary, neutral: bool) -> np.ndarray:
+def holds_any(text: str, phrases: Set[Phrase]) -> bool:
+    words = tuple(text.split())
+    return any(words[start:end] in phrases for start, end in combinations(range(len(words) + 1), 2))
+
+
+def barred_keys(blocked: Set[Phrase], known: Lexicon, neutral: bool) -> np.ndarray:
     """Returns the sorted keys of the phrases that the beam search must avoid."""
-    phrases = [known.ids(phrase) for phrase in blocked]
+    phrases = [known.ids(known.tokens(phrase)) for phrase in blocked]
+    phrases += [known.ids([word]) for word in known.words if holds_any(word, blocked)]
     phrases += [[word, END] for word in known.ids(_DANGLING)]
     if neutral:
         phrases += [[word] for word in known.ids(_PRONOUNS)]

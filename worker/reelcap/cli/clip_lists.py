@@ -70,8 +70,8 @@ def _typed(row: dict[str, str]) -> Fields:
     fields: Fields = {name: cell for name, cell in row.items() if name in ClipEvent.model_fields}
     if others := {name: cell for name, cell in row.items() if name and name not in fields}:
         fields["metadata"] = others | ({"metadata": row["metadata"]} if "metadata" in row else {})
-    if "tags" in row:
-        fields["tags"] = [tag.strip() for tag in re.split("[,;|]", row["tags"]) if tag.strip()]
+    for name in row.keys() & {"tags", "labels"}:
+        fields[name] = [part.strip() for part in re.split("[,;|]", row[name]) if part.strip()]
     return fields
 
 

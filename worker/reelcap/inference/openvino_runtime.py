@@ -39,6 +39,7 @@ class Network:
         self.cores = cores = usable_cores()
         config = {
             "INFERENCE_PRECISION_HINT": computed,
+            "DYNAMIC_QUANTIZATION_GROUP_SIZE": 128,  # It applies only to `int8_weights`.
             "NUM_STREAMS": cores,
             "INFERENCE_NUM_THREADS": cores,
             "ENABLE_CPU_PINNING": False,  # decoders share these cores
@@ -97,7 +98,7 @@ def load_lstm(bundle: Bundle, settings: RuntimeSettings) -> BeamSearch:
 
 def _fastest_precision(encoder: Encoder) -> str:
     # OpenVINO's int8 kernels are written for x86-64.
-    has_int8 = encoder.int8_calibration and platform.machine() == "x86_64"
+    has_int8 = (encoder.int8_calibration or encoder.int8_weights) and platform.machine() == "x86_64"
     return "int8" if has_int8 else fastest_float()
 
 

@@ -32,7 +32,7 @@ class TextEncoder:
         for row, text in enumerate(texts):
             if not text.strip() or _SURROGATE.search(text):
                 raise UsageError(f"cannot embed {text[:80]!r}: give some words, in UTF-8")
-            tokens = self._tokenizer.encode(text).ids
+            tokens = self._tokenizer.encode(text.lower()).ids  # Every tower learnt lower case.
             by_length[len(tokens)][row] = tokens
         vectors = np.empty((len(texts), self._width), np.float32)
         for alike in by_length.values():

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.encoders import Encoder
-from reelcap.bundles.method import Beams, BeamSearch
+from reelcap.bundles.method import Beams, BeamSearch, Search
 from reelcap.errors import DeploymentFault
 from reelcap.inference import Outputs
 from reelcap.inference.beam_search import beam_search
@@ -95,7 +95,7 @@ class EncoderRunner:
         self.precision = "f16" if settings.precision == "auto" else "f32"
         dtype = torch.float16 if self.precision == "f16" else torch.float32
         module = load_encoder(encoder).to(self._device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        is_recorded = encoder.side and not encoder.middle_frame_only and self._device.type == "cuda"
+        is_recorded = encoder.side and not encoder.max_frames and self._device.type == "cuda"
         self._module = _CudaGraphs(module, encoder.side, self._device) if is_recorded else module
         self._joined = self._run if encoder.max_tokens else Batching(self._run)
 
@@ -107,17 +107,17 @@ class EncoderRunner:
         return (self._module(torch.tensor(rows, device=self._device)).float().cpu().numpy(),)
 
 
-def load_lstm(bundle: Bundle, device: str) -> BeamSearch:
+def load_lstm(bundle: Bundle, device: str, search: Search | None = None) -> BeamSearch:
     step = BeamStep(SentenceModel.from_arrays(bundle.part("lstm"))).to(checked_device(device))
 
     @torch.inference_mode()
-    def search(barred_phrases: np.ndarray, contexts: np.ndarray) -> Outputs:
+    def run(barred_phrases: np.ndarray, contexts: np.ndarray) -> Outputs:
         on_device = torch.tensor(contexts, device=device)
-        found = beam_search(step, bundle.manifest.search, on_device, barred_phrases)
+        found = beam_search(step, search or bundle.manifest.search, on_device, barred_phrases)
         return tuple(part.cpu().numpy() for part in found)
 
     @lru_cache(16)
     def joined(barred_phrases: bytes) -> Batching:
-        return Batching(partial(search, np.frombuffer(barred_phrases, np.uint64)))
+        return Batching(partial(run, np.frombuffer(barred_phrases, np.uint64)))
 
     return lambda contexts, barred_phrases: Beams(*joined(barred_phrases.tobytes())(contexts))

@@ -12,7 +12,7 @@ from reelcap.bundles.captioner_bundle import LSTM_UNITS
 from reelcap.bundles.encoders import Encoder
 from reelcap.bundles.storage import WEIGHTS_FILE
 from reelcap.errors import ReelcapError
-from reelcap.models.int8 import to_int8
+from reelcap.models.int8 import round_weights, to_int8
 from reelcap.models.loading import load_encoder
 from reelcap.models.lstm import BeamStep, SentenceModel
 from reelcap.models.quiet_openvino import XML_FILE, openvino
@@ -22,6 +22,8 @@ from reelcap.util.processes import exit_with_parent
 
 def pretrained(encoder: Encoder, precision: str) -> ExportedProgram:
     module = load_encoder(encoder)
+    if precision == "int8" and encoder.int8_weights:
+        round_weights(module)
     if encoder.max_tokens:
         tokens, any_shape = torch.ones(2, 3, dtype=torch.int64), {0: Dim.AUTO, 1: Dim.AUTO}
         return torch.export.export(module, (tokens,), dynamic_shapes=(any_shape,))

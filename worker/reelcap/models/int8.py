@@ -37,6 +37,13 @@ class _RoundedWeight(nn.Module):
         return self.counts.float() * self.steps
 
 
+def round_weights(network: nn.Module) -> None:
+    """Is enough for a transformer, whose activations OpenVINO rounds as it runs."""
+    for layer in list(network.modules()):
+        if isinstance(layer, nn.Linear | nn.Embedding):
+            register_parametrization(layer, "weight", _RoundedWeight(layer.weight))
+
+
 def to_int8(network: nn.Module, calibration: Path) -> nn.Module:
     """Quantises the network in place."""
     for name, measured in safetensors.torch.load_file(calibration).items():

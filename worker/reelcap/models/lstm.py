@@ -1,7 +1,5 @@
 """The LSTM that writes sentences from a clip's context: its feature and embedded tags."""
 
-from typing import Self
-
 import torch
 from torch import Tensor, nn
 
@@ -23,9 +21,10 @@ class SentenceModel(nn.Module):
         self.word_bias = nn.Parameter(torch.zeros(vocabulary_size))
         nn.init.normal_(self.words.weight, std=0.1)
 
-    @classmethod
-    def from_arrays(cls, arrays: Arrays) -> Self:
-        model = cls(arrays["context.weight"].shape[1], len(arrays["word_bias"]))
+    @staticmethod
+    def from_arrays(arrays: Arrays) -> "SentenceModel":
+        kind = ConceptSentenceModel if "tag_of_word" in arrays else SentenceModel
+        model = kind(arrays["context.weight"].shape[1], len(arrays["word_bias"]))
         model.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
         return model.eval().requires_grad_(False)
 
@@ -41,10 +40,43 @@ class SentenceModel(nn.Module):
         """(..., context) -> (..., WORD_WIDTH)."""
         return torch.tanh(self.context(self.dropout(contexts)))
 
-    def logits(self, states: Tensor) -> Tensor:
-        """(..., LSTM_UNITS) -> (..., vocabulary); the output shares the word embedding."""
+    def logits(self, states: Tensor, contexts: Tensor) -> Tensor:
+        """(clips, n, LSTM_UNITS) -> (clips, n, vocabulary), through the word embedding."""
         outputs = self.output(self.dropout(states))
         return nn.functional.linear(outputs, self.words.weight, self.word_bias)
+
+
+class ConceptSentenceModel(SentenceModel):
+    """Reads the probability of each tag, and adds that evidence to the logits of the tag's words.
+
+    So a word that training met only thrice is said as readily as a common one, if it is detected.
+    """
+
+    def __init__(self, context_width: int, vocabulary_size: int, dropout: float = 0.0) -> None:
+        super().__init__(context_width, vocabulary_size, dropout)
+        # A word that claims nothing has the tag `context_width`.
+        self.tag_of_word = nn.Buffer(torch.zeros(vocabulary_size, dtype=torch.int64))
+        self.embedded_tags = nn.Linear(2 * WORD_WIDTH, WORD_WIDTH, bias=False)
+        self.evidence_gates = nn.Linear(LSTM_UNITS, 2)
+        nn.init.zeros_(self.context.weight)
+
+    def context_projection(self, contexts: Tensor) -> Tensor:
+        by_word = self._by_word(contexts, 0)
+        evidence = torch.stack([by_word.clamp(max=1), (by_word - 1).relu()], 1)
+        embedded = self.embedded_tags(self.dropout((evidence @ self.words.weight).flatten(1)) / 2)
+        return torch.tanh(self.context(contexts.clamp(max=1)) + embedded)
+
+    def logits(self, states: Tensor, contexts: Tensor) -> Tensor:
+        by_word = self._by_word(contexts, 1)
+        evidence = torch.stack([(by_word.clamp(max=1) + 1e-3).log(), 4 * (by_word - 1).relu()], 1)
+        gates = nn.functional.softplus(self.evidence_gates(states))
+        return super().logits(states, contexts) + gates @ evidence
+
+    def _by_word(self, contexts: Tensor, of_no_tag: float) -> Tensor:
+        """(clips, tags) -> (clips, vocabulary)."""
+        return nn.functional.pad(contexts, (0, 1), value=of_no_tag).index_select(
+            1, self.tag_of_word
+        )
 
 
 class BeamStep(nn.Module):
@@ -81,5 +113,9 @@ class BeamStep(nn.Module):
         input_gate, forget_gate, candidate, output_gate = torch.split(gates, LSTM_UNITS, -1)
         cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
         hidden = output_gate.sigmoid() * cell.tanh()
-        best = model.logits(hidden).log_softmax(-1).topk(min(WORDS_PER_BEAM, len(model.word_bias)))
+        best = (
+            model.logits(hidden, contexts)
+            .log_softmax(-1)
+            .topk(min(WORDS_PER_BEAM, len(model.word_bias)))
+        )
         return best.values, best.indices, hidden, cell

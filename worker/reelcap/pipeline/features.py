@@ -64,9 +64,12 @@ class FeatureExtractor:
 
 def _frames_for(encoder: Encoder, chunk: FrameChunk) -> tuple[np.ndarray, np.ndarray]:
     frames_rgb, weights = chunk.frames_rgb, chunk.weights
-    if encoder.middle_frame_only:
-        middle = np.searchsorted(weights.cumsum(), weights.sum() / 2, "right")
-        frames_rgb, weights = frames_rgb[middle, None], weights.sum(keepdims=True)
+    if count := encoder.max_frames:  # Each stands for an equal part of the shot, from its middle.
+        middles = weights.sum() * (np.arange(count, dtype=np.float32) + 0.5) / count
+        rows, parts = np.unique(
+            np.searchsorted(weights.cumsum(), middles, "right"), return_counts=True
+        )
+        frames_rgb, weights = frames_rgb[rows], weights.sum() * parts.astype(np.float32) / count
     if frames_rgb.shape[1] != encoder.side:  # Frames are decoded at the ConvNet's size.
         size = (encoder.side, encoder.side)
         frames_rgb = np.stack([np.asarray(Image.fromarray(f).resize(size)) for f in frames_rgb])

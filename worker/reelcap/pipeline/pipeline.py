@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import time
+from collections.abc import Mapping
 from concurrent.futures import CancelledError
 from functools import partial
 from weakref import WeakSet
@@ -51,9 +52,9 @@ class Pipeline:
         self._generator = SentenceGenerator(bundle, inference.beam_search, settings)
         self._encoders = bundle.encoders(settings.rerankers)
         self._feature_mean = bundle.arrays["means.first"]
-        encode_labels = partial(inference.encode_texts, encoder=bundle.convnet.require_text_tower())
-        labels = Labels(settings.labels, encode_labels, bundle.part("means"))
-        self._results = ResultMaker(bundle, labels, settings.gender_neutral)
+        encode_labels = partial(inference.encode_texts, encoder=bundle.label_tower)
+        labels = Labels(bundle, self._generator.tagger, encode_labels)
+        self._results = ResultMaker(bundle, labels, settings)
         self._sources = SourceOpener(trust, settings.max_bytes)
         self._source_outage = Outage("sources answer again")
         self._decoders = DecoderPool(settings)
@@ -122,7 +123,7 @@ class Pipeline:
             with timed("rerank"):
                 scenes = find_scenes(bounds, [each.features for each in shots], self._feature_mean)
                 outside = outside_tags(event.tags or [], cache.outside_tags(event.clip_id))
-                candidates = self._candidates(scenes, cache, job)
+                candidates = self._candidates(scenes, outside, cache, job)
                 caption = self._results.caption_event(
                     event, facts, scenes, candidates, outside, cache.warnings
                 )
@@ -178,17 +179,21 @@ class Pipeline:
         facts = self._extractor.extract(media, sampling, encoders, job, add)
         return {encoder: CachedFeatures.of(facts, by_shot) for encoder, by_shot in sums.items()}
 
-    def _candidates(self, scenes: list[Scene], cache: ClipCache, job: Job[Result]) -> Candidates:
+    def _candidates(
+        self, scenes: list[Scene], outside: Mapping[str, float], cache: ClipCache, job: Job[Result]
+    ) -> Candidates:
         """Works through the scenes that are not blank a batch at a time, to bound memory."""
         seen = [scene.features for scene in scenes if not scene.is_blank]
+        placed = self._generator.place(outside, seen)
         for first in range(0, len(seen), MAX_BATCH_SEGMENTS):
             stop_if(job.cancelled)
-            features = mean_pool(seen[first : first + MAX_BATCH_SEGMENTS])
-            key = entries.candidates_key(features, self._generator.version)
+            batch = slice(first, first + MAX_BATCH_SEGMENTS)
+            features, tags = mean_pool(seen[batch]), placed[batch]
+            key = entries.candidates_key(features, tags, self._generator.version)
             if not (entry := cache.read(CachedCandidates, key)):
-                entry = CachedCandidates(scenes=self._generator.generate(features))
+                entry = CachedCandidates(scenes=self._generator.generate(features, tags))
                 cache.write(key, entry)
-            yield from zip(features.first, entry.scenes, strict=True)
+            yield from ((features[row : row + 1], each) for row, each in enumerate(entry.scenes))
 
 
 def _failure(event: ClipEvent, cause: BadClip) -> ClipFailure:

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import groupby
@@ -10,12 +10,14 @@ from itertools import groupby
 import numpy as np
 
 from reelcap.bundles.captioner_bundle import Bundle
+from reelcap.captioning.features import Features
 from reelcap.captioning.labels import Labels
 from reelcap.captioning.rerankers import SceneCandidates, by_outside_tags
 from reelcap.captioning.vote import joined
 from reelcap.captioning.wording import without_gender
 from reelcap.messages import Alternative, CaptionEvent, ClipEvent, Segment, Tag, Video
 from reelcap.pipeline.scenes import Scene
+from reelcap.settings import PipelineSettings
 from reelcap.sources.uris import without_secrets
 from reelcap.util.arrays import unit
 from reelcap.video.protocol import VideoFacts
@@ -23,7 +25,7 @@ from reelcap.video.protocol import VideoFacts
 _NOTHING_TO_SEE = "there is nothing to see: the video is blank, noise or a test pattern"
 
 # It yields the pooled feature and the sentences of each scene that is not blank.
-Candidates = Iterator[tuple[np.ndarray, SceneCandidates]]
+Candidates = Iterator[tuple[Features, SceneCandidates]]
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class _Part:
 class ResultMaker:
     bundle: Bundle
     labels: Labels
-    gender_neutral: bool
+    settings: PipelineSettings
 
     def caption_event(
         self,
@@ -55,7 +57,8 @@ class ResultMaker:
         outside_tags: Mapping[str, float],
         store_warnings: set[str],
     ) -> CaptionEvent:
-        each_scene = (self._part(scene, candidates, outside_tags) for scene in scenes)
+        labels = self.settings.labels if event.labels is None else event.labels
+        each_scene = (self._part(scene, candidates, outside_tags, labels) for scene in scenes)
         parts = [_merged(list(same)) for _, same in groupby(each_scene, lambda part: part.caption)]
         whole = _total(parts)
         main = max(parts, key=lambda part: _importance(part, whole))
@@ -63,7 +66,7 @@ class ResultMaker:
         if main.caption is None:
             warnings.append(_NOTHING_TO_SEE if whole is None else "every sentence was blocked")
         return CaptionEvent(
-            event_id=hashlib.sha256(event.model_dump_json().encode()).hexdigest()[:32],
+            event_id=_event_id(event),
             clip_id=event.clip_id,
             uri=without_secrets(event.uri),
             caption=main.caption,
@@ -84,30 +87,42 @@ class ResultMaker:
             metadata=event.metadata,
         )
 
-    def _part(self, scene: Scene, candidates: Candidates, outside: Mapping[str, float]) -> _Part:
+    def _part(
+        self,
+        scene: Scene,
+        candidates: Candidates,
+        outside: Mapping[str, float],
+        labels: Sequence[str],
+    ) -> _Part:
         start, end = scene.start_seconds, scene.end_seconds
         if scene.is_blank:
             return _Part(start, end, None, [], 0, joined(self.bundle.lexicon, outside))
-        feature, generated = next(candidates)
+        pooled, generated = next(candidates)
         ranked = by_outside_tags(generated.candidates, outside, self.bundle.lexicon)
         sentences = self._worded({candidate.sentence: score for score, candidate in ranked})
-        predicted, labels = self._worded(generated.tags), self.labels.scores(feature)
+        predicted, scored = self._worded(generated.tags), self.labels.scores(labels, pooled)
         return _Part(
             start,
             end,
-            feature_sum=feature * max(end - start, 1e-3),
+            feature_sum=pooled.first[0] * max(end - start, 1e-3),
             alternatives=list(sentences.items()),
             confidence=round(ranked[0][1].confidence, 4) if ranked else 0,
-            tags=joined(self.bundle.lexicon, predicted, labels, outside),
+            tags=joined(self.bundle.lexicon, predicted, scored, outside),
         )
 
     def _worded(self, best_first: dict[str, float]) -> dict[str, float]:
-        if not self.gender_neutral:
+        if not self.settings.gender_neutral:
             return best_first
         worded: dict[str, float] = {}
         for text, score in best_first.items():
             worded.setdefault(without_gender(text), score)
         return worded
+
+
+def _event_id(event: ClipEvent) -> str:
+    """A field that was added to events after version 1 counts only where it is given."""
+    identity = event.model_dump_json(exclude={"labels"} if event.labels is None else None)
+    return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
 
 def _merged(neighbours: list[_Part]) -> _Part:

@@ -20,7 +20,7 @@ def is_named_as_video(name: str) -> bool:
     return Path(name).suffix.lower() in _VIDEO
 
 
-def video_files(folder: Path) -> list[Path]:
+def video_files(folder: Path, with_pictures: bool = False) -> list[Path]:
     """Lists files at any depth in name order, except hidden ones and those plainly not video.
 
     A folder that cannot be listed is returned itself, so that it is not lost without a word.
@@ -35,4 +35,5 @@ def video_files(folder: Path) -> list[Path]:
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         found += [Path(parent, name) for name in names if not name.startswith(".")]
-    return sorted(path for path in found if path.suffix.lower() not in _NOT_VIDEO)
+    unwanted = _NOT_VIDEO - {".jpg", ".jpeg", ".png"} if with_pictures else _NOT_VIDEO
+    return sorted(path for path in found if path.suffix.lower() not in unwanted)

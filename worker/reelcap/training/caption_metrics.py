@@ -70,8 +70,8 @@ def _bleu_counts(caption: Words, references: list[Words]) -> list[int]:
 
 def cider_d(pairs: Sequence[Pair], counts: np.ndarray) -> np.ndarray:
     """Each bootstrap draw weighs phrases by their frequency in the whole set."""
-    scorer = CiderD([references for _, references in pairs])
-    return np.asarray(counts @ [scorer(*pair) for pair in pairs] / len(pairs))
+    reranker = CiderD([references for _, references in pairs])
+    return np.asarray(counts @ [reranker(*pair) for pair in pairs] / len(pairs))
 
 
 class CiderD:

@@ -52,7 +52,7 @@ def build_corpus(
 
 def sentence_ids(captions: list[str], lexicon: Lexicon) -> np.ndarray:
     """Uses long captions only if there are no others, since cut ones teach stopping midway."""
-    every = list(map(split_words, captions))
+    every = [lexicon.tokens(split_words(caption)) for caption in captions]
     short = [words for words in every if len(words) <= MAX_SENTENCE_WORDS]
     return pad_sentences(list(map(lexicon.ids, short or every)))
 

@@ -27,7 +27,7 @@ class Dataset:
     def load(cls, folder: Path) -> Self:
         captions = read_captions(folder / "captions.csv")
         clips: dict[str, Path] = {}
-        files = video_files(folder / "clips")
+        files = video_files(folder / "clips", with_pictures=True)
         for path in files:
             if path.stem in captions and clips.setdefault(path.stem, path) != path:
                 raise UsageError(f"{clips[path.stem]} and {path} have the same clip_id")
@@ -38,9 +38,11 @@ class Dataset:
             log.warning("left out %d clips that have no caption", len(files) - len(clips))
         return cls(captions, clips)
 
-    def split(self) -> tuple["Dataset", "Dataset | None"]:
+    def split(self, is_fine_tuning: bool = False) -> tuple["Dataset", "Dataset | None"]:
         """Splits into a training set and a held-back set. The choice depends on the ids alone."""
         count = min(_MOST_HELD_BACK, len(self.clips) // 10)
+        if is_fine_tuning and len(self.clips) >= 5 * _LEAST_HELD_BACK:  # It may do harm unseen.
+            count = max(count, _LEAST_HELD_BACK)
         if count < _LEAST_HELD_BACK:
             return self, None
         shuffled = sorted(self.clips, key=lambda name: hashlib.sha256(name.encode()).digest())

@@ -34,15 +34,20 @@ def fit_lstm(
     def loss_at(step: int, random: np.random.Generator) -> Tensor:
         videos, sentences = batches[step]
         contexts = torch.from_numpy(contexts_of(videos, random))
-        return _loss(model, contexts.to(device), torch.from_numpy(sentences).to(device))
+        return likelihood_loss(model, contexts.to(device), torch.from_numpy(sentences).to(device))
 
     optimise(model, loss_at, schedule)
     return to_arrays(model)
 
 
-def _loss(model: SentenceModel, contexts: Tensor, sentences: Tensor) -> Tensor:
-    previous_words = functional.pad(sentences.long(), (1, 0), value=END)
+def likelihood_loss(model: SentenceModel, contexts: Tensor, sentences: Tensor) -> Tensor:
+    is_said = functional.pad(sentences, (1, 0), value=END) != PAD
     next_words = functional.pad(sentences.long(), (0, 1), value=PAD)
-    is_said = previous_words != PAD
     targets = next_words.masked_fill(next_words == PAD, END)[is_said]
-    return functional.cross_entropy(model.logits(model(contexts, previous_words)[is_said]), targets)
+    return functional.cross_entropy(next_word_logits(model, contexts, sentences), targets)
+
+
+def next_word_logits(model: SentenceModel, contexts: Tensor, sentences: Tensor) -> Tensor:
+    """-> (predictions, vocabulary): one before each word of each sentence, and one at its end."""
+    previous_words = functional.pad(sentences.long(), (1, 0), value=END)
+    return model.logits(model(contexts, previous_words), contexts)[previous_words != PAD]

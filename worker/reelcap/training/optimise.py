@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from pickle import UnpicklingError
@@ -95,4 +96,6 @@ def start_from(model: nn.Module, base: Arrays) -> None:
 
 
 def to_arrays(model: nn.Module) -> dict[str, np.ndarray]:
-    return {name: value.half().cpu().numpy() for name, value in model.state_dict().items()}
+    return {
+        name: value.cpu().numpy() for name, value in deepcopy(model).half().state_dict().items()
+    }

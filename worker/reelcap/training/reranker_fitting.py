@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from reelcap.bundles.captioner_bundle import Bundle, Confidence
-from reelcap.bundles.method import Scorer
+from reelcap.bundles.method import Reranker
 from reelcap.bundles.vocabulary import split_words
 from reelcap.captioning.features import Features
 from reelcap.captioning.generator import MAX_BATCH_SEGMENTS, SentenceGenerator
@@ -20,7 +20,7 @@ from reelcap.training.corpus import sentence_ids
 LEAST_CLIPS_TO_FIT = 100
 
 # In points of CIDEr-D. A fit starts from these, and a bundle with too few clips keeps them.
-_USUAL_WEIGHTS: dict[Scorer, float] = {
+_USUAL_WEIGHTS: dict[Reranker, float] = {
     "consensus": 600,
     "agreement": 20,
     "tagmatch": 1,
@@ -30,7 +30,7 @@ _USUAL_WEIGHTS: dict[Scorer, float] = {
 }
 # Added to the fit. Readers want captions truer and more specific than CIDEr-D does, and on
 # validation clips these cost it next to nothing.
-_TRUTH_WEIGHTS: dict[Scorer, float] = {
+_TRUTH_WEIGHTS: dict[Reranker, float] = {
     "unseen-person": -14,
     "support": 2,
     "tagmatch": 22,
@@ -39,12 +39,12 @@ _TRUTH_WEIGHTS: dict[Scorer, float] = {
 }
 _PULL_IN_CLIPS = 100  # how much evidence the usual weights count for
 # Not fitted, since captions by people also name a narrator who is not in the picture.
-_CONFIDENCE_IN_UNSEEN: dict[Scorer, float] = {"unseen-person": -1}
-_CONFIDENCE_INPUTS: dict[Scorer, float] = {"support": 1.5, "consensus": 4}
+_CONFIDENCE_IN_UNSEEN: dict[Reranker, float] = {"unseen-person": -1}
+_CONFIDENCE_INPUTS: dict[Reranker, float] = {"support": 1.5, "consensus": 4}
 USUAL_CONFIDENCE = Confidence(weights=_CONFIDENCE_INPUTS | _CONFIDENCE_IN_UNSEEN, offset=0.5)
 
 
-def with_truth_weights(fitted: Mapping[Scorer, float] = _USUAL_WEIGHTS) -> dict[Scorer, float]:
+def with_truth_weights(fitted: Mapping[Reranker, float] = _USUAL_WEIGHTS) -> dict[Reranker, float]:
     totals = {n: fitted.get(n, 0) + _TRUTH_WEIGHTS.get(n, 0) for n in {**fitted, **_TRUTH_WEIGHTS}}
     return {name: round(float(total), 3) for name, total in totals.items()}
 
@@ -64,7 +64,9 @@ class HeldBack:
     ) -> None:
         defaults = GenerationSettings.model_construct()
         generator = SentenceGenerator(bundle, load_lstm(bundle, device), defaults)
-        wanted = {*with_truth_weights(), *USUAL_CONFIDENCE.weights, *bundle.manifest.rerankers}
+        wanted = {*bundle.manifest.rerankers}
+        if not bundle.manifest.method.concepts:  # These are the inputs of the fits below.
+            wanted |= {*with_truth_weights(), *USUAL_CONFIDENCE.weights}
         references = [list(map(split_words, texts)) for texts in captions]
         cider_d, lexicon = CiderD(references), bundle.lexicon
         written = (
@@ -77,17 +79,17 @@ class HeldBack:
             said = [lexicon.sentence(words).split() for words in sentences.words]
             is_unsaid = lexicon.seen_shares(sentence_ids(texts, lexicon)) == 0
             trial = _Trial(
-                generator.scorers.scores(sentences, wanted),
+                generator.rerankers.scores(sentences, wanted),
                 100 * np.array(cider_d.of_each(said, truth)),
                 lexicon.tag_counts(sentences.words) @ is_unsaid == 0,
             )
             self._trials.append(trial)
 
-    def cider_d(self, weights: Mapping[Scorer, float]) -> float:
+    def cider_d(self, weights: Mapping[Reranker, float]) -> float:
         chosen = [t.cider_d[weighted_sum(t.scores, weights).argmax()] for t in self._trials]
         return round(float(np.mean(chosen)), 1)
 
-    def fit_rerankers(self) -> dict[Scorer, float]:
+    def fit_rerankers(self) -> dict[Reranker, float]:
         """Ridge regression of how much better a sentence scores than its clip's others."""
         columns = [
             np.column_stack([*(trial.scores[name] for name in _USUAL_WEIGHTS), trial.cider_d])
@@ -100,7 +102,7 @@ class HeldBack:
         fitted = np.linalg.solve(inputs.T @ inputs + pull, inputs.T @ gains + pull @ usual)
         return with_truth_weights(dict(zip(_USUAL_WEIGHTS, fitted, strict=True)))
 
-    def fit_confidence(self, weights: Mapping[Scorer, float]) -> Confidence:
+    def fit_confidence(self, weights: Mapping[Reranker, float]) -> Confidence:
         """Fits on each clip's five best sentences, any of which outside tags may choose."""
         names, rows, truths = list(_CONFIDENCE_INPUTS), [], []
         for trial in self._trials:

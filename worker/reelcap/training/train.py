@@ -11,18 +11,20 @@ from pathlib import Path
 import numpy as np
 
 from reelcap.bundles.captioner_bundle import Bundle, Manifest, save_bundle
-from reelcap.bundles.encoders import CLIP_RESNET, CLIP_VIT, ENCODERS, Encoder
+from reelcap.bundles.encoders import CLIP_RESNET, CLIP_VIT, Encoder
 from reelcap.bundles.lexicon import Lexicon
 from reelcap.bundles.method import Method, Search
 from reelcap.bundles.vocabulary import split_words
 from reelcap.captioning.features import Features
 from reelcap.captioning.tagger import Tagger, centre
-from reelcap.errors import UsageError
+from reelcap.errors import ReelcapError, UsageError
 from reelcap.inference.torch_runtime import checked_device
 from reelcap.pipeline.features import FrameFeatures
 from reelcap.settings import TrainSettings
 from reelcap.training import reranker_fitting as fitting
 from reelcap.training.batches import CaptionBatches
+from reelcap.training.concepts.learn import ConceptLearner
+from reelcap.training.concepts.tables import ConceptData
 from reelcap.training.corpus import build_corpus, video_digest
 from reelcap.training.dataset import Captions, Dataset
 from reelcap.training.features import TextVectors, clip_features, pool
@@ -49,6 +51,8 @@ class Plan:
     second_feature: bool = False  # learn the reranker in its space, even if no channel uses it
     categories: Mapping[str, str] = field(default_factory=dict)  # by clip id
     encoders: tuple[Encoder, Encoder] = (CLIP_RESNET, CLIP_VIT)  # A base's own take their place.
+    concept_data: ConceptData = field(default_factory=ConceptData)
+    keep_worse: bool = False  # Save a fine-tuned bundle even if its base scores better.
 
     @property
     def needs_second_feature(self) -> bool:
@@ -68,8 +72,8 @@ class _ClipFeatures:
 class Trainer:
     def __init__(self, plan: Plan, settings: TrainSettings) -> None:
         if base := plan.base:
-            second = ENCODERS[base.manifest.second_feature_version]
-            plan = replace(plan, encoders=(base.convnet, second))
+            encoders = (base.convnet, base.second_network)
+            plan = replace(plan, method=base.manifest.method, encoders=encoders)
         self._plan, self._settings = plan, settings
         self._device = checked_device(settings.device)
         self.unread_clips = 0
@@ -85,15 +89,23 @@ class Trainer:
         unseen = self._extract(kept_out) if kept_out else None
 
         captions = {name: dataset.captions[name] for name in seen.names}
-        if not (plan.method.as_published or plan.method.tags_need_second_feature):
+        if not (plan.method.as_published or "second-neighbours" in plan.method.channels):
             captions |= dataset.captions  # text alone is enough
         checkpoint = self._checkpoint(captions, seen)
-        bundle = self._learn(captions, seen, checkpoint, out)
-        manifest = bundle.manifest
+        learn = self._learn_concepts if plan.method.concepts else self._learn_neighbours
+        manifest, arrays = learn(captions, seen, checkpoint)
+        manifest.feature_version, manifest.second_feature_version = (
+            e.version for e in plan.encoders
+        )
+        manifest.training |= {"videos": len(captions), "clips": len(seen.names), "seed": plan.seed}
+        if plan.base:
+            manifest.training["base"] = plan.base.version
         if kept_out and unseen:
             references = {name: kept_out.captions[name] for name in unseen.names}
-            manifest = self._tuned(bundle, unseen.pooled, references)
-        save_bundle(out, manifest, bundle.arrays)
+            manifest = self._tuned(Bundle(out, "", manifest, arrays), unseen.pooled, references)
+            if not plan.keep_worse:
+                _refuse_if_worse(manifest)
+        save_bundle(out, manifest, arrays)
         checkpoint.unlink(missing_ok=True)
         return manifest
 
@@ -110,13 +122,26 @@ class Trainer:
         """Names the file for all that the LSTM depends on, so that only the same job resumes it."""
         plan = self._plan
         job = (captions, plan.method, plan.base and plan.base.version, plan.epochs, plan.seed)
-        digest = hashlib.sha256(repr([job, plan.categories, version("reelcap")]).encode())
+        digest = hashlib.sha256(
+            repr([job, plan.categories, plan.concept_data, version("reelcap")]).encode()
+        )
         digest.update(seen.pooled.first.tobytes())
         return self._settings.cache_dir / "training" / f"{digest.hexdigest()}.checkpoint"
 
-    def _learn(
-        self, captions: Captions, seen: _ClipFeatures, checkpoint: Path, out: Path
-    ) -> Bundle:
+    def _learn_concepts(
+        self, captions: Captions, seen: _ClipFeatures, checkpoint: Path
+    ) -> tuple[Manifest, Arrays]:
+        plan, base = self._plan, self._plan.base
+        means = _feature_means(seen.pooled, base.part("means") if base else {})
+        texts = TextVectors(plan.encoders[1].require_text_tower(), self._settings)
+        centred = centre(seen.pooled, means)
+        learner = ConceptLearner(captions, centred, plan.concept_data, base, texts, plan.seed)
+        manifest, arrays = learner.learn(plan.epochs, checkpoint, self._device)
+        return manifest, {**arrays, **nest({"means": means})}
+
+    def _learn_neighbours(
+        self, captions: Captions, seen: _ClipFeatures, checkpoint: Path
+    ) -> tuple[Manifest, Arrays]:
         plan = self._plan
         base = plan.base.arrays if plan.base else {}
         sentences = [split_words(text) for texts in captions.values() for text in texts]
@@ -148,25 +173,21 @@ class Trainer:
         start = subset(base, "lstm")
         lstm = fit_lstm(batches, contexts_of, len(words.words), start, schedule, self._device)
 
-        facts = {"videos": len(captions), "clips": len(seen.names), "epochs": epochs}
-        return Bundle(out, "", self._manifest(words, facts), {**tables, **nest({"lstm": lstm})})
+        return self._manifest(words, epochs), {**tables, **nest({"lstm": lstm})}
 
-    def _manifest(self, words: WordList, facts: Mapping[str, int]) -> Manifest:
+    def _manifest(self, words: WordList, epochs: int) -> Manifest:
         base, method = self._plan.base, self._plan.method
         manifest = Manifest(
-            feature_version=self._plan.encoders[0].version,
-            second_feature_version=self._plan.encoders[1].version,
             method=method,
             search=Search() if method.as_published else _WIDE_SEARCH,
             rerankers={"tagmatch": 1} if method.as_published else fitting.with_truth_weights(),
             confidence=fitting.USUAL_CONFIDENCE,
-            training={**facts, "seed": self._plan.seed},
+            training={"epochs": epochs},
             words=words.words,
             base_forms=words.base_forms,
             tags=words.tags,
         )
         if base:
-            manifest.training["base"] = base.version
             manifest.rerankers = base.manifest.rerankers
             manifest.confidence = base.manifest.confidence
         return manifest
@@ -181,18 +202,29 @@ class Trainer:
         manifest.training["held_back_cider_d"] = trials.cider_d(manifest.rerankers)
         known = 0
         if base := self._plan.base:
-            before = fitting.HeldBack(base, Features(pooled.first), references, device)
+            as_for_base = pooled if manifest.method.concepts else Features(pooled.first)
+            before = fitting.HeldBack(base, as_for_base, references, device)
             manifest.training["base_cider_d"] = before.cider_d(base.manifest.rerankers)
-            digests = set(base.arrays["videos.digests"].tolist())
+            digests = set(base.arrays.get("videos.digests", ()))
             known = len(digests & set(starmap(video_digest, captions.items())))
         if known:
             log.warning("the base was trained on %d held-back clips, which flatters both", known)
-        elif len(references) >= fitting.LEAST_CLIPS_TO_FIT:
+        elif len(references) >= fitting.LEAST_CLIPS_TO_FIT and not manifest.method.concepts:
             if not manifest.method.as_published:
                 manifest.rerankers = trials.fit_rerankers()
             manifest.confidence = trials.fit_confidence(manifest.rerankers)
             manifest.training["fitted_on_clips"] = len(references)
         return manifest
+
+
+def _refuse_if_worse(manifest: Manifest) -> None:
+    """The checkpoint stays, so that a second run with --keep-worse does not train again."""
+    after, before = (
+        float(manifest.training.get(f"{of}_cider_d", 0)) for of in ("held_back", "base")
+    )
+    if after < before:
+        scores = f"CIDEr-D {after} on the held-back clips, against {before} before fine-tuning"
+        raise ReelcapError(f"nothing was saved: {scores}; add --keep-worse to save it anyway")
 
 
 def _feature_means(pooled: Features, base: Arrays) -> Arrays:

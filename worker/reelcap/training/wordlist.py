@@ -34,14 +34,20 @@ _BEFORE_VERBS = frozenset("is are was were man woman person people while and".sp
 _IRREGULAR = {"leaves": "leaf", "glasses": "glasses", "shorts": "shorts", "legos": "lego"}
 
 
+def nounishness(captions: Sequence[list[str]]) -> Counter[str]:
+    """Counts how much more often each word stands where a noun would than where a verb would."""
+    scores: Counter[str] = Counter()
+    for before, word in chain.from_iterable(map(pairwise, captions)):
+        scores[word] += (before in _BEFORE_NOUNS) - (before in _BEFORE_VERBS)
+    return scores
+
+
 class WordList:
     """Fine-tuning only adds to the lists of its `base`, so that every id keeps its meaning."""
 
     def __init__(self, captions: Sequence[list[str]], base: Manifest | None) -> None:
         counts = Counter(chain.from_iterable(captions))
-        self._nounishness: Counter[str] = Counter()
-        for before, word in chain.from_iterable(map(pairwise, captions)):
-            self._nounishness[word] += (before in _BEFORE_NOUNS) - (before in _BEFORE_VERBS)
+        self._nounishness = nounishness(captions)
 
         # The more captions there are, the more often a word must occur.
         least = min(14, 1 + len(captions) // 5000)

@@ -75,6 +75,11 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
     return probabilities
 
 
+def logit(probabilities: np.ndarray) -> np.ndarray:
+    clipped = np.clip(probabilities, 1e-6, 1 - 1e-6)
+    return np.asarray(np.log(clipped / (1 - clipped)))
+
+
 def is_among_best(scores: np.ndarray, count: int) -> np.ndarray:
     """Marks the `count` highest along the last axis."""
     count = min(count, scores.shape[-1])

@@ -13,12 +13,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from reelcap.bundles.captioner_bundle import Bundle
-    from reelcap.bundles.encoders import ENCODERS
+    from reelcap.bundles.encoders import MINILM
     from reelcap.inference import local, whisper
 
     settings = flags.given_settings(arguments, PrepareSettings)
-    local.load_lstm(Bundle.load(settings.model), settings.device, settings)
-    for encoder in ENCODERS.values():
+    local.load_lstm(bundle := Bundle.load(settings.model), settings.device, settings)
+    towers = [bundle.convnet.require_text_tower(), bundle.label_tower, MINILM]
+    for encoder in dict.fromkeys([bundle.convnet, bundle.second_network, *towers]):
         local.LocalEncoders(settings.device, settings).network(encoder).get()
         print(f"{encoder.version} is ready: {encoder.weights.repository}", flush=True)
     if whisper.is_installed():

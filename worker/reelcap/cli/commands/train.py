@@ -6,11 +6,13 @@ from typing import get_args
 from pydantic import ValidationError
 
 from reelcap.bundles.captioner_bundle import Bundle, Manifest
+from reelcap.bundles.encoders import CLIP_RESNET, CLIP_VIT, SIGLIP
 from reelcap.bundles.method import PAPER_CHANNELS, Channel, Embedding, Method
 from reelcap.bundles.storage import check_room_for_bundle
 from reelcap.cli import flags
 from reelcap.errors import UsageError
-from reelcap.settings import SHIPPED_BUNDLE, TrainSettings
+from reelcap.settings import TrainSettings, bundle_folder
+from reelcap.training.concepts.tables import ConceptData
 from reelcap.training.dataset import Dataset, read_categories
 from reelcap.util.display import explain
 
@@ -22,14 +24,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="BUNDLE", help="a new folder")
     parser.add_argument("--overwrite", action="store_true", help="replace a bundle that is there")
     parser.add_argument(
-        "--from", dest="base", metavar="BUNDLE", help="fine-tune this bundle, or `shipped`"
+        "--from", dest="base", metavar="BUNDLE", help="fine-tune general, msrvtt or a folder"
+    )
+    parser.add_argument(
+        "--keep-worse", action="store_true", help="save a result that scores below its base"
     )
     parser.add_argument(
         "--held-back",
         metavar="DIR",
         help="clips to score the result on, or `none` (default: a tenth of DIR's, up to 300)",
     )
-    usual_epochs = "default: 7, or 2 with --from; more if few captions"
+    usual_epochs = "default: 7 to 12, or 2 to 3 with --from; more if few captions"
     parser.add_argument("--epochs", type=flags.positive_int, help=usual_epochs)
     parser.add_argument("--seed", type=flags.positive_int, default=1, help="default: 1")
 
@@ -53,6 +58,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     method.add_argument(
         "--second-feature", action="store_true", help="also learn the second-similarity reranker"
     )
+    method.add_argument(
+        "--concepts",
+        type=Path,
+        metavar="CSV",
+        help="concept,broader,caption: the method of general",
+    )
+    method.add_argument(
+        "--judgements", type=Path, metavar="CSV", help="verdicts that calibrate --concepts"
+    )
     flags.add_settings(parser, TrainSettings)
 
 
@@ -62,15 +76,27 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.categories and "categories" not in method.channels:
         raise UsageError("--categories needs the channel categories in --channels")
     categories = read_categories(arguments.categories) if arguments.categories else {}
-    dataset, held_back = _datasets(arguments.folder, arguments.held_back)
+    dataset, held_back = _datasets(arguments.folder, arguments.held_back, bool(base))
     if arguments.categories and not categories.keys() & dataset.clips.keys():
         raise UsageError(f"no clip_id in {arguments.categories} is that of a clip to train on")
+    concept_data = ConceptData()
+    if (base.manifest.method if base else method).concepts:
+        labels = arguments.folder / "labels.csv"
+        concept_data = ConceptData.load(arguments.concepts, labels, arguments.judgements)
     check_room_for_bundle(arguments.out, arguments.overwrite)
 
     from reelcap.training.train import Plan, Trainer
 
     plan = Plan(
-        method, base, arguments.epochs, arguments.seed, arguments.second_feature, categories
+        method,
+        base,
+        arguments.epochs,
+        arguments.seed,
+        arguments.second_feature,
+        categories,
+        (CLIP_RESNET, SIGLIP if method.concepts else CLIP_VIT),
+        concept_data,
+        arguments.keep_worse,
     )
     trainer = Trainer(plan, settings)
     _report_score(trainer.train(dataset, held_back, arguments.out))
@@ -87,8 +113,12 @@ def _method(arguments: argparse.Namespace) -> Method:
         chosen["channels"] = [*dict.fromkeys(arguments.channels.replace(",", " ").split())]
     if arguments.embedding:
         chosen["embedding"] = arguments.embedding
+    if arguments.concepts and (chosen or arguments.second_feature):
+        raise UsageError("--concepts is a method of its own; leave out the other flags of method")
+    if arguments.judgements and not arguments.concepts:
+        raise UsageError("--judgements needs --concepts")
     try:
-        return Method.model_validate(chosen)
+        return Method.model_validate(chosen | {"concepts": bool(arguments.concepts)})
     except ValidationError as error:
         raise UsageError(f"wrong --channels: {explain(error)}") from None
 
@@ -96,22 +126,30 @@ def _method(arguments: argparse.Namespace) -> Method:
 def _base(arguments: argparse.Namespace) -> Bundle | None:
     if arguments.base is None:
         return None
-    base = Bundle.load(SHIPPED_BUNDLE if arguments.base == "shipped" else Path(arguments.base))
-    if not base.manifest.method == _method(arguments) == Method():
+    name = "general" if arguments.base == "shipped" else arguments.base
+    base = Bundle.load(Path(bundle_folder(name)))
+    if _method(arguments) != Method() or base.manifest.method not in (
+        Method(),
+        Method(concepts=True),
+    ):
         raise UsageError("--from works with the default channels and embedding only")
+    if arguments.second_feature and base.manifest.method.concepts:
+        raise UsageError("--second-feature needs a base with neighbours, such as msrvtt")
     return base
 
 
-def _datasets(folder: Path, held_back: str | None) -> tuple[Dataset, Dataset | None]:
+def _datasets(
+    folder: Path, held_back: str | None, is_fine_tuning: bool
+) -> tuple[Dataset, Dataset | None]:
     dataset = Dataset.load(folder)
     if held_back is None:
-        return dataset.split()
+        return dataset.split(is_fine_tuning)
     return dataset, None if held_back == "none" else Dataset.load(Path(held_back))
 
 
 def _report_score(manifest: Manifest) -> None:
     facts = manifest.training
-    if "fitted_on_clips" not in facts:
+    if not ("fitted_on_clips" in facts or manifest.method.concepts):
         log.info("confidence is not fitted to your clips: that takes 100 new ones held back")
     if "held_back_clips" not in facts:
         log.info("no clips were held back, so there is no score")

@@ -103,7 +103,7 @@ class _Server:
         settings, bundle = self._settings, self._bundle
         self.beam_search(np.zeros((1, bundle.context_width), np.float32), np.zeros(0, np.uint64))
         if settings.labels:
-            self.encode_texts(np.array([[b"a video"]]), bundle.convnet.require_text_tower())
+            self.encode_texts(np.array([[b"a video"]]), bundle.label_tower)
         if settings.speech:
             self.recognise(np.zeros(1, np.int16))
         # The batch is as large as a real one, so that a server too small for any clip blames none.

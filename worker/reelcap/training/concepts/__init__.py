@@ -1,0 +1,1 @@
+"""Training a captioner whose LSTM reads detected concepts, as the `general` bundle's does."""
