@@ -16,7 +16,18 @@ from reelcap.errors import UsageError
 from reelcap.util.arrays import Arrays, subset
 
 LSTM_UNITS = 512
-_NEED_NEIGHBOURS = {"consensus", "agreement", "similarity", "second-similarity"}
+# For some rerankers, the part of a bundle that they read, and which bundles have it.
+_WITH_NEIGHBOURS = "a bundle with neighbours, such as the model msrvtt"
+_NEEDS: dict[Reranker, tuple[str, str]] = {
+    "consensus": ("consensus", _WITH_NEIGHBOURS),
+    "agreement": ("consensus", _WITH_NEIGHBOURS),
+    "similarity": ("similarity", _WITH_NEIGHBOURS),
+    "second-similarity": (
+        "second-similarity",
+        "a bundle trained with --second-feature, as msrvtt is",
+    ),
+    "unseen-phrases": ("phrases", "a bundle with concepts, such as the model general"),
+}
 
 
 class Confidence(BaseModel):
@@ -73,12 +84,10 @@ class Bundle:
 
     def reranker_weights(self, chosen: Mapping[Reranker, float]) -> Mapping[Reranker, float]:
         """Returns the chosen weights, or the bundle's own if none were chosen."""
-        if self.manifest.method.concepts and (lacking := sorted(_NEED_NEIGHBOURS & {*chosen})):
-            problem = f"the reranker {lacking[0]} needs a bundle with neighbours"
-            raise UsageError(f"{problem}, such as the model msrvtt; {self.folder.name} has none")
-        if "second-similarity" in chosen and not self.part("second-similarity"):
-            problem = "second-similarity needs a bundle trained with --second-feature"
-            raise UsageError(f"{problem}; {self.folder} was not")
+        for name in sorted(chosen.keys() & _NEEDS.keys()):
+            part, remedy = _NEEDS[name]
+            if not self.part(part):
+                raise UsageError(f"the reranker {name} needs {remedy}; {self.folder} is not one")
         return chosen or self.manifest.rerankers
 
     def encoders(self, rerankers: Mapping[Reranker, float]) -> list[Encoder]:

@@ -24,6 +24,7 @@ Reranker = Literal[
     "odd-length",
     "truth",
     "detail",
+    "unseen-phrases",
 ]
 
 PAPER_CHANNELS = ("objects", "actions", "categories", "neighbours", "second-neighbours")

@@ -66,3 +66,10 @@ def pad_sentences(sentences: Sequence[Sequence[int]]) -> np.ndarray:
     for row, ids in zip(padded, sentences, strict=True):
         row[: len(ids)] = ids
     return padded
+
+
+def long_phrase_keys(sentences: np.ndarray) -> np.ndarray:
+    """Returns the keys of each sentence's phrases of 3 and 4 words. Its two ends count as words."""
+    marked = np.pad(sentences, [(0, 0), (1, 1)], constant_values=[(0, 0), (END, PAD)])
+    marked[np.arange(len(marked)), np.count_nonzero(marked, axis=1)] = END
+    return np.hstack([phrase_keys(marked, 3), phrase_keys(marked, 4)])

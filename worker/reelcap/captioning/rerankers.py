@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.lexicon import Lexicon
 from reelcap.bundles.method import Reranker
-from reelcap.bundles.vocabulary import PAD
+from reelcap.bundles.vocabulary import PAD, long_phrase_keys
 from reelcap.captioning.consensus import Consensus
 from reelcap.captioning.tagger import Tagged, Word2VisualVec
 from reelcap.util.arrays import sigmoid, unit
@@ -51,6 +51,7 @@ class Rerankers:
         self._lexicon = bundle.lexicon
         self._consensus = cache(lambda: Consensus(bundle.part("consensus")))
         self._idf = bundle.arrays["means.tag_rarity"]
+        self._known_phrases = bundle.arrays.get("phrases.keys", np.zeros(0))
         self._usual_length = bundle.arrays["means.length"].item()
         self._word2visualvec = cache(lambda name: Word2VisualVec(bundle.part(name)))
 
@@ -85,6 +86,7 @@ class Rerankers:
             "repeats": lambda: self._repeats(words, counts),
             "odd-length": lambda: ((words != PAD).sum(1) - self._usual_length) ** 2,
             "truth": lambda: says @ np.log(tagged.true[segment] + 1e-6),
+            "unseen-phrases": lambda: self._unseen_phrases(words),
             "detail": lambda: np.sqrt(says @ (shares * self._idf.clip(0))),
         }
         return {name: rerankers[name]() for name in wanted}
@@ -106,6 +108,13 @@ class Rerankers:
         of_gender = names_gender @ doubt(lexicon.is_gendered)
         of_speaker = np.where(names_gender.any(1), of_gender, doubt(lexicon.is_person))
         return np.asarray(of_gender + of_speaker * lexicon.tell_of_speech(words))
+
+    def _unseen_phrases(self, words: np.ndarray) -> np.ndarray:
+        """Counts the phrases that no training caption has. Nearly all odd sentences have some."""
+        keys, known = long_phrase_keys(words), self._known_phrases
+        return np.asarray(
+            ((known[np.searchsorted(known, keys) % len(known)] != keys) & (keys > 0)).sum(1)
+        )
 
     def _repeats(self, words: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Counts repeats, as in "playing soccer in a soccer game" or "there is a man is here"."""

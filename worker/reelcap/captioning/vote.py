@@ -37,6 +37,14 @@ def outside_tags(event_tags: Iterable[str], stored: Mapping[str, float]) -> dict
     return tags
 
 
+def with_labels(
+    lexicon: Lexicon, predicted: Mapping[str, float], labels: Mapping[str, float]
+) -> dict[str, float]:
+    """A label replaces the predicted tag of its name, since both rest on the same evidence."""
+    names = {lexicon.in_base_forms(label.lower()) for label in labels}
+    return {tag: score for tag, score in predicted.items() if tag not in names} | dict(labels)
+
+
 def joined(lexicon: Lexicon, *sources: Mapping[str, float]) -> list[Tag]:
     """Joins tags, best first. A tag in several sources scores more, and takes the last spelling."""
     doubts: dict[str, tuple[float, str]] = {}

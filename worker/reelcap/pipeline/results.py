@@ -13,7 +13,7 @@ from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.captioning.features import Features
 from reelcap.captioning.labels import Labels
 from reelcap.captioning.rerankers import SceneCandidates, by_outside_tags
-from reelcap.captioning.vote import joined
+from reelcap.captioning.vote import joined, with_labels
 from reelcap.captioning.wording import without_gender
 from reelcap.messages import Alternative, CaptionEvent, ClipEvent, Segment, Tag, Video
 from reelcap.pipeline.scenes import Scene
@@ -94,11 +94,11 @@ class ResultMaker:
         outside: Mapping[str, float],
         labels: Sequence[str],
     ) -> _Part:
-        start, end = scene.start_seconds, scene.end_seconds
+        start, end, lexicon = scene.start_seconds, scene.end_seconds, self.bundle.lexicon
         if scene.is_blank:
-            return _Part(start, end, None, [], 0, joined(self.bundle.lexicon, outside))
+            return _Part(start, end, None, [], 0, joined(lexicon, outside))
         pooled, generated = next(candidates)
-        ranked = by_outside_tags(generated.candidates, outside, self.bundle.lexicon)
+        ranked = by_outside_tags(generated.candidates, outside, lexicon)
         sentences = self._worded({candidate.sentence: score for score, candidate in ranked})
         predicted, scored = self._worded(generated.tags), self.labels.scores(labels, pooled)
         return _Part(
@@ -107,7 +107,7 @@ class ResultMaker:
             feature_sum=pooled.first[0] * max(end - start, 1e-3),
             alternatives=list(sentences.items()),
             confidence=round(ranked[0][1].confidence, 4) if ranked else 0,
-            tags=joined(self.bundle.lexicon, predicted, scored, outside),
+            tags=joined(lexicon, with_labels(lexicon, predicted, scored), outside),
         )
 
     def _worded(self, best_first: dict[str, float]) -> dict[str, float]:

@@ -26,6 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--frame-stride", type=flags.positive_int, metavar="N", help="sample every nth frame"
     )
     parser.add_argument(
+        "--label", action="append", dest="labels", metavar="LABEL", help="to score; repeatable"
+    )
+    parser.add_argument(
         "--unchecked", action="store_true", help="send paths as they are: only workers see them"
     )
     parser.add_argument(
@@ -46,7 +49,9 @@ def run(arguments: argparse.Namespace) -> int:
             clips.append(clip | {"uri": os.path.abspath(uri)})
         else:
             log.error("there is no %s; if only workers see it, add --unchecked", printable(uri))
-    events = given_events(clips, arguments, frame_stride=arguments.frame_stride)
+    events = given_events(
+        clips, arguments, frame_stride=arguments.frame_stride, labels=arguments.labels
+    )
     send = _send_and_wait if arguments.wait else _send
     is_all_well = bool(events) and send(settings, events)
     return int(len(clips) < len(given) or not is_all_well)

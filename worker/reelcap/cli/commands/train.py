@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="clips to score the result on, or `none` (default: a tenth of DIR's, up to 300)",
     )
-    usual_epochs = "default: 7 to 12, or 2 to 3 with --from; more if few captions"
+    usual_epochs = "default: 7 or 8, or 2 or 3 with --from; more if few captions"
     parser.add_argument("--epochs", type=flags.positive_int, help=usual_epochs)
     parser.add_argument("--seed", type=flags.positive_int, default=1, help="default: 1")
 

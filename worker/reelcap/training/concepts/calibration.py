@@ -15,7 +15,7 @@ from reelcap.training.concepts.tables import Judgement
 from reelcap.util.arrays import Arrays, logit
 
 UNFITTED_CONFIDENCE = Confidence(weights={"truth": 1}, offset=2)
-_OFFSET_SPREAD = 0.5  # It is how far one tag's odds are expected to lie from the others'.
+_OFFSET_SPREAD = 0.75  # It is how far one tag's odds are expected to lie from the others'.
 _LABEL_PAIRS = 300_000
 
 

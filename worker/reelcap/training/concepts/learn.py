@@ -8,7 +8,7 @@ import torch
 
 from reelcap.bundles.captioner_bundle import Bundle, Confidence, Manifest
 from reelcap.bundles.method import Method, Reranker, Search
-from reelcap.bundles.vocabulary import MAX_SENTENCE_WORDS
+from reelcap.bundles.vocabulary import MAX_SENTENCE_WORDS, long_phrase_keys
 from reelcap.captioning.concepts import ZeroShot, probability_true
 from reelcap.captioning.features import Features
 from reelcap.captioning.labels import PROMPT
@@ -24,10 +24,16 @@ from reelcap.training.optimise import Schedule
 from reelcap.util.arrays import Arrays, nest, subset, unit
 
 # These were chosen by judging captions of clips that were held out.
-_SEARCH = Search(beams=24, word_bonus=0.75)
-_RERANKERS: dict[Reranker, float] = {"truth": 4, "detail": 4, "likelihood": 0.3, "repeats": -5}
+_SEARCH = Search(beams=32, word_bonus=0.6)
+_RERANKERS: dict[Reranker, float] = {
+    "truth": 10,
+    "detail": 7,
+    "likelihood": 0.5,
+    "unseen-phrases": -1.3,
+    "repeats": -5,
+}
 
-_EPOCHS, _FINE_TUNING_EPOCHS, _LEAST_STEPS = 12, 3, 150
+_EPOCHS, _FINE_TUNING_EPOCHS, _LEAST_STEPS = 8, 3, 150
 _LEARNING_RATE, _FINE_TUNING_RATE = 4e-3, 1e-3
 _MIN_COUNT = 3  # Rarer words have too few examples to be detected, unless they are concepts.
 _LIKE_CLIPS = 20
@@ -55,7 +61,7 @@ class ConceptLearner:
             *(text for concept in data.concepts.values() for text in concept.captions),
         ]
         every = [*(text for texts in self._clip_captions for text in texts), *self._text_only]
-        min_count = 1 if base else _MIN_COUNT
+        min_count = min(_MIN_COUNT, 1 + len(every) // 2000)
         self._lexicon = build_lexicon(
             every, data.concepts, base.lexicon if base else None, min_count
         )
@@ -74,9 +80,8 @@ class ConceptLearner:
         arrays, detected, confidence = self._extend(base) if base else self._fit()
 
         items = [*self._clip_captions, *([text] for text in self._text_only)]
-        batches = CaptionBatches(
-            [sentence_ids(texts, lexicon)[:, :MAX_SENTENCE_WORDS] for texts in items], self._seed
-        )
+        sentences = [sentence_ids(texts, lexicon)[:, :MAX_SENTENCE_WORDS] for texts in items]
+        batches = CaptionBatches(sentences, self._seed)
         usual_epochs = _FINE_TUNING_EPOCHS if base else _EPOCHS
         epochs = epochs or max(usual_epochs, -(-_LEAST_STEPS // batches.per_epoch))
         rate, steps = _FINE_TUNING_RATE if base else _LEARNING_RATE, epochs * batches.per_epoch
@@ -104,7 +109,9 @@ class ConceptLearner:
             base_forms=dict(lexicon.base_forms),
             tags=list(lexicon.tags),
         )
-        return manifest, {**arrays, **nest({"lstm": lstm, "means": means})}
+        keys = long_phrase_keys(np.concatenate(sentences))
+        phrases = {"keys": np.union1d(keys, arrays.get("phrases.keys", keys))}
+        return manifest, {**arrays, **nest({"lstm": lstm, "means": means, "phrases": phrases})}
 
     def _fit(self) -> tuple[Arrays, np.ndarray, Confidence]:
         lexicon, examples = self._lexicon, self._examples
@@ -168,7 +175,7 @@ class ConceptLearner:
 
 def _replay(base: Bundle, device: torch.device) -> Replay:
     """The bundle holds no sentence, so the base writes some for the scenes that it kept."""
-    stored = base.part("replay")
+    stored = {name: rows[:_REPLAY_SCENES] for name, rows in base.part("replay").items()}
     contexts = np.zeros((len(stored["tags"]), base.context_width), np.float32)
     np.put_along_axis(contexts, stored["tags"].astype(int), stored["probabilities"], 1)
     search = Search(beams=_REPLAY_BEAMS, word_bonus=base.manifest.search.word_bonus)
