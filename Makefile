@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv --quiet
 
-.PHONY: demo stream-demo test lint generate lock weights genre-weights
+.PHONY: demo stream-demo test lint generate lock general msrvtt genre-weights
 
 demo: .venv/installed  ## Caption the samples, with no server
 	@$(BIN)/reelcap caption samples
@@ -26,7 +26,12 @@ lock: $(BIN)/uv
 	$(UV) pip compile pyproject.toml --universal --python-version 3.11 --all-extras --group dev \
 		--no-header --no-annotate --output-file requirements.lock
 
-weights: .venv/installed  ## Rebuild the shipped bundle: make weights DATA=path/to/msrvtt
+general: .venv/installed  ## Gather the pictures into DATA, and rebuild the default bundle
+	-$(BIN)/python -m scripts.gather data/training_pictures.csv $(DATA)
+	$(BIN)/reelcap train $(DATA) --concepts data/concepts.csv --judgements data/judgements.csv \
+		--held-back none --out worker/reelcap/bundles/shipped/general --overwrite
+
+msrvtt: .venv/installed  ## Rebuild that bundle: make msrvtt DATA=path/to/msrvtt
 	$(BIN)/reelcap train $(DATA)/train --held-back $(DATA)/val --second-feature \
 		--out worker/reelcap/bundles/shipped/msrvtt --overwrite
 

@@ -16,7 +16,7 @@ from benchmarks import report
 from reelcap import Captioner, CaptionEvent, ClipEvent
 from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.vocabulary import split_words
-from reelcap.settings import ModelSettings
+from reelcap.settings import SHIPPED_BUNDLES, ModelSettings
 from reelcap.training import caption_metrics
 from reelcap.training.dataset import Dataset
 from reelcap.training.meteor import meteor
@@ -41,9 +41,9 @@ def caption_figures(results: list[CaptionEvent], dataset: Dataset) -> dict[str, 
     }
 
 
-def tag_figures(results: list[CaptionEvent], dataset: Dataset) -> dict[str, float]:
+def tag_figures(results: list[CaptionEvent], dataset: Dataset, model: str) -> dict[str, float]:
     """A tag is right if any reference says it, in any form. A missing tag counts as wrong."""
-    bundle = Bundle.load(ModelSettings().model)
+    bundle = Bundle.load(ModelSettings(model=model).model)
     lexicon = bundle.lexicon
     said = {
         name: set(lexicon.in_base_forms(" ".join(split_words(" ".join(texts)))).split())
@@ -83,25 +83,23 @@ def search_figures(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds clips/ and captions.csv")
-    parser.add_argument("--keep", type=Path, metavar="JSONL", help="for benchmarks.truth")
+    parser.add_argument("--model", choices=SHIPPED_BUNDLES, default="general")
     arguments = parser.parse_args()
     dataset = Dataset.load(arguments.folder)
-    with Captioner() as captioner:
+    with Captioner(model=arguments.model) as captioner:
         events = (
             ClipEvent(clip_id=name, uri=str(path), include_embedding=True)
             for name, path in dataset.clips.items()
         )
         results = list(captioner.caption_many(events))
-        if arguments.keep:
-            arguments.keep.write_text("".join(f"{r.model_dump_json()}\n" for r in results))
         figures = {
             "clips": len(results),
             "model_version": results[0].model_version,
             "captions": caption_figures(results, dataset),
-            "tags": tag_figures(results, dataset),
+            "tags": tag_figures(results, dataset, arguments.model),
             "search": search_figures(results, dataset, captioner),
         }
-    report.save(f"quality_{arguments.folder.name}", figures)
+    report.save(f"quality_{arguments.model}_{arguments.folder.name}", figures)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ The first two use reelcap's own tags, beam search and reranking, so that only th
 a file to its feature differs.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
@@ -12,9 +12,10 @@ from pathlib import Path
 import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
+from PIL import Image
 
 from reelcap.bundles.captioner_bundle import Bundle
-from reelcap.bundles.encoders import CLIP_RESNET
+from reelcap.bundles.encoders import CLIP_RESNET, Encoder
 from reelcap.captioning.features import Features
 from reelcap.captioning.generator import SentenceGenerator
 from reelcap.inference.openvino_runtime import EncoderRunner, fastest_float, load_lstm
@@ -29,9 +30,23 @@ def _samples(path: Path, stride: int) -> Iterator[av.VideoFrame]:
         yield from islice(container.decode(video=0), 0, None, stride)
 
 
-def _caption(generator: SentenceGenerator, features: np.ndarray) -> str:
-    (scene,) = generator.generate(Features(unit(unit(features).mean(0, keepdims=True))))
+def _caption(generator: SentenceGenerator, *features: np.ndarray) -> str:
+    pooled = (unit(unit(rows).mean(0, keepdims=True)) for rows in features)
+    (scene,) = generator.generate(Features(*pooled))
     return scene.candidates[0].sentence
+
+
+def _second_features(
+    runners: dict[Encoder, Callable], pictures: Sequence[Image.Image]
+) -> list[np.ndarray]:
+    """Gives the bundle's second network as few frames as reelcap does."""
+    found = []
+    for encoder, run in runners.items():
+        places = (np.arange(encoder.max_frames) + 0.5) * len(pictures) // encoder.max_frames
+        found.append(
+            run(np.stack([pictures[int(place)].resize([encoder.side] * 2) for place in places]))
+        )
+    return found
 
 
 class Plain:
@@ -50,6 +65,10 @@ class Plain:
         self._generator = SentenceGenerator(
             bundle, torch_runtime.load_lstm(bundle, "cpu"), settings
         )
+        in_f32 = CaptionerSettings(precision="f32")
+        self._second = {
+            e: torch_runtime.EncoderRunner(e, "cpu", in_f32) for e in bundle.encoders({})[1:]
+        }
         self._prepare = transforms.Compose(
             [
                 transforms.Resize((224, 224), transforms.InterpolationMode.BICUBIC),
@@ -65,11 +84,13 @@ class Plain:
         import torch
 
         with timed("decode"):
-            pictures = [self._prepare(frame.to_image()) for frame in _samples(path, self._stride)]
+            images = [frame.to_image() for frame in _samples(path, self._stride)]
+            pictures = list(map(self._prepare, images))
         with timed("convnet"):
             batches = torch.stack(pictures).split(4)  # larger batches are slower on a CPU
             features = torch.cat([self._convnet(batch) for batch in batches]).numpy()
-        return _caption(self._generator, features)
+            second = _second_features(self._second, images)
+        return _caption(self._generator, features, *second)
 
 
 class Assembly:
@@ -87,6 +108,8 @@ class Assembly:
             stride,
             EncoderRunner(CLIP_RESNET, settings.cache_dir, precision),
         )
+        seconds = bundle.encoders({})[1:]
+        self._second = {e: EncoderRunner(e, settings.cache_dir, precision) for e in seconds}
         self._generator = SentenceGenerator(bundle, load_lstm(bundle, settings), settings)
 
     def __call__(self, paths: list[Path]) -> list[str]:
@@ -102,7 +125,8 @@ class Assembly:
             ]
         with timed("convnet"):
             features = self._convnet(np.stack(pictures))
-        return _caption(self._generator, features)
+            second = _second_features(self._second, list(map(Image.fromarray, pictures)))
+        return _caption(self._generator, features, *second)
 
 
 class VisionLanguageModel:
