@@ -1,7 +1,7 @@
 """What picture and sound share in reading a media file. Runs in a decoder."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 import av
@@ -9,20 +9,30 @@ from av.container import InputContainer
 from av.format import Flags
 
 from reelcap.errors import BadClip, ErrorCode
+from reelcap.video import signatures
 
 REORDER_SECONDS = 1  # the most that a frame is shown after it is decoded
 _LONGEST_PAUSE_SECONDS = 10
 
 
 def open_container(file: BinaryIO) -> InputContainer:
-    file.seek(0)
+    if video := signatures.motion_photo_video(file):
+        with suppress(av.FFmpegError, OSError):  # If its video is cut off, it is still a photo.
+            return _open(video, "mp4")
+    if description := signatures.known_non_video(file):
+        raise BadClip(ErrorCode.NOT_A_VIDEO, f"not a video: {description}")
     try:
-        # With no protocol allowed, a playlist cannot make FFmpeg open another file or host.
-        options = {"protocol_whitelist": "none"}
-        return av.open(file, "r", container_options=options, metadata_errors="replace")
+        return _open(file, signatures.demuxer(file))
     except (av.FFmpegError, OSError) as error:
         message = f"not a video, or cut off before its index: {error.strerror}"
         raise BadClip(ErrorCode.NOT_A_VIDEO, message) from None
+
+
+def _open(file: BinaryIO, demuxer: str | None) -> InputContainer:
+    file.seek(0)
+    # With no protocol allowed, a playlist cannot make FFmpeg open another file or host.
+    options = {"protocol_whitelist": "none"}
+    return av.open(file, "r", demuxer, container_options=options, metadata_errors="replace")
 
 
 @contextmanager

@@ -3,13 +3,18 @@
 Training uses this code too. A change to its output needs new versions in bundles/encoders.py.
 """
 
+from fractions import Fraction
 from functools import cache
 
 import numpy as np
 from av import VideoFrame
+from av.filter import Graph
 from av.video.reformatter import ColorPrimaries, ColorTrc, VideoReformatter
 
 _HDR_CURVES = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
+# These are H.273's numbers. The scaler knows RGB, BT.709, FCC, BT.601, SMPTE 240M and BT.2020.
+_UNSPECIFIED_MATRIX, _BT2020_MATRIX = 2, 9
+_SCALABLE_MATRICES = {0, 1, _UNSPECIFIED_MATRIX, 4, 5, 6, 7, _BT2020_MATRIX}
 _BLACK_LEVEL = 24  # of 255; compression leaves bars a little above zero
 _STRAY_SHARE = 0.02  # of a row of a bar may be lit
 # These are shares of a picture's side.
@@ -28,6 +33,9 @@ class PictureMaker:
     def picture(self, frame: VideoFrame) -> np.ndarray:
         """-> (side, side, 3), uint8."""
         side = self._side
+        if frame.colorspace not in _SCALABLE_MATRICES:  # A player takes the usual one instead.
+            is_wide = frame.color_primaries == ColorPrimaries.BT2020
+            frame.colorspace = _BT2020_MATRIX if is_wide else _UNSPECIFIED_MATRIX
         picture = _scale(self._whole, frame, side, side)
         black = _BLACK_LEVEL << 8 * (picture.itemsize - 1)
         lit = picture[..., 1] > black  # green carries most of the brightness
@@ -45,12 +53,27 @@ class PictureMaker:
 
 def orientation(frame: VideoFrame) -> tuple[bool, int, int]:
     """How a player turns or mirrors it: whether to swap the axes, then each one's direction."""
-    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+    if (matrix := _without_profile(frame).side_data.get("DISPLAYMATRIX")) is None:
         return False, 1, 1
     x_to_x, x_to_y, _, y_to_x, y_to_y = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
     is_transposed = abs(x_to_y) > abs(x_to_x)
     to_x, to_y = (y_to_x, x_to_y) if is_transposed else (x_to_x, y_to_y)
     return is_transposed, -1 if to_x < 0 else 1, -1 if to_y < 0 else 1
+
+
+def _without_profile(frame: VideoFrame) -> VideoFrame:
+    """PyAV frees the name of a PNG's ICC profile twice, and crashes, if `side_data` is read."""
+    if frame.format.name.startswith(("yuv", "nv")):  # It comes from no PNG.
+        return frame
+    graph = Graph()
+    graph.threads = 1
+    source = graph.add_buffer(
+        width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1)
+    )
+    remover = graph.add("sidedata", "mode=delete:type=ICC_PROFILE")
+    graph.link_nodes(source, remover, graph.add("buffersink")).configure()
+    graph.vpush(frame)
+    return graph.vpull()
 
 
 def _tone_mapped(picture: np.ndarray, frame: VideoFrame) -> np.ndarray:

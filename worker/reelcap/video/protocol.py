@@ -1,7 +1,7 @@
 """What passes between the pipeline and a decoder process."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -17,6 +17,8 @@ class Sampling:
     end_seconds: float | None = None
     frame_stride: int | None = None
     every_sample: bool = False
+    # Cache keys hold this. Raise it when the choice, the weights or the blankness of frames change.
+    version: int = field(default=1, init=False)
 
 
 @dataclass(frozen=True)

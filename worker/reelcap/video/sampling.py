@@ -1,22 +1,26 @@
-"""Takes every nth frame of a time window, or stills at given times. Runs in a decoder."""
+"""Samples a time window at even steps, or takes stills at given times. Runs in a decoder."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import chain, pairwise
 from typing import BinaryIO
 
 import numpy as np
+from av import VideoFrame
 
 from reelcap.errors import BadClip, ErrorCode
+from reelcap.video.picture_timeline import PictureTimeline, needs_pillow
 from reelcap.video.pictures import PictureMaker, orientation
 from reelcap.video.protocol import OnProgress, Sampling, StillsRequest, VideoFacts
+from reelcap.video.sample_clock import SampleClock
 from reelcap.video.timeline import TimedFrame, Timeline
 
-_USUAL_STRIDE = 10
 _TIME_SLACK_SECONDS = 1e-4  # timestamps are rounded
+_PAUSE_SECONDS = 0.5  # A recorder that stores no frame for this long stores only changes.
 _SEEK_SECONDS = 10  # to a nearer time, decoding on is quicker
 
 
@@ -30,13 +34,14 @@ class Sampler:
     def __init__(
         self, file: BinaryIO, sampling: Sampling, max_seconds: float, on_packet: OnProgress
     ) -> None:
-        self._open = partial(Timeline, file, on_packet)
+        reader: Callable[[BinaryIO, OnProgress], Timeline | PictureTimeline]
+        reader = PictureTimeline if needs_pillow(file) else Timeline
+        self._open = partial(reader, file, on_packet)
         self._start, self._end = sampling.start_seconds, sampling.end_seconds or math.inf
         self._side, self._max_seconds = sampling.side, max_seconds
         self._timeline = self._open()
-        usual_stride = min(_USUAL_STRIDE, max(1, math.floor(self._timeline.fps)))
-        self._stride = sampling.frame_stride or usual_stride
-        self._frames = 0  # of the window, so far
+        self._clock = SampleClock(self._timeline.fps, sampling.frame_stride)
+        self._shown_since = 0.0  # This is the time of the frame whose end is not yet known.
         self._samples, self._size, self._has_read_all = 0, (0, 0), False
 
     def close(self) -> None:
@@ -54,19 +59,30 @@ class Sampler:
         if self._timeline.claimed_seconds and self.lasts(self._max_seconds + 1):
             raise too_long(self._max_seconds)
         maker = PictureMaker(self._side, crop_bars)
-        for time_seconds, frame in self._frames_in_window():
-            if time_seconds > self._start + self._max_seconds:
+        latest = None  # Should a sample have been skipped after all, the frame before stands in.
+        for start, end, frame in self._frames_in_window():
+            if start > self._start + self._max_seconds:
                 raise too_long(self._max_seconds)
-            self._frames += 1
-            # Should a sample have been skipped after all, the next frame stands in.
-            if frame is None or self._frames <= self._samples * self._stride:
+            latest = frame or latest
+            if latest is None:
                 continue
-            if not self._samples:
-                width = round(frame.width * self._timeline.pixel_aspect)
-                is_transposed = orientation(frame)[0]
-                self._size = (frame.height, width) if is_transposed else (width, frame.height)
+            count, first_seconds = self._clock.samples_in(start, end, self._start)
+            if count and not self._samples:
+                width = round(latest.width * self._timeline.pixel_aspect)
+                is_transposed = orientation(latest)[0]
+                self._size = (latest.height, width) if is_transposed else (width, latest.height)
+            if count:
+                yield from self._repeated(maker.picture(latest), count, first_seconds)
+
+    def _repeated(self, picture: np.ndarray, count: int, first_seconds: float) -> Iterator[Sample]:
+        for index in range(count):
+            seconds = first_seconds + index * self._clock.period_seconds
+            if self._samples and seconds >= self._end - _TIME_SLACK_SECONDS:
+                return
+            if seconds > self._start + self._max_seconds:
+                raise too_long(self._max_seconds)
             self._samples += 1
-            yield Sample(time_seconds, maker.picture(frame))
+            yield Sample(seconds, picture)
 
     def facts(self) -> VideoFacts:
         """Call once `samples` is used up."""
@@ -86,19 +102,34 @@ class Sampler:
             warnings=self._timeline.warnings(self._has_read_all),
         )
 
-    def _is_wanted(self, frames_before: int) -> bool:
-        return not self._samples or (self._frames + frames_before) % self._stride == 0
+    def _is_wanted(self, times_seconds: Sequence[float]) -> bool:
+        """Runs a copy of the clock ahead, through the frames that are yet to come out."""
+        if not self._samples:
+            return True
+        clock = copy(self._clock)
+        spans = pairwise([self._shown_since, *times_seconds])
+        return [clock.samples_in(*span, self._start)[0] for span in spans][-1] > 0
 
-    def _frames_in_window(self) -> Iterator[TimedFrame]:
-        has_begun = False
-        for time_seconds, frame in self._frames_from_before_start():
-            if time_seconds >= self._end - _TIME_SLACK_SECONDS:
+    def _frames_in_window(self) -> Iterator[tuple[float, float, VideoFrame | None]]:
+        """Yields each frame with the times at which it comes up and leaves the screen."""
+        # The frame that is on screen at the start counts, though it may have come up earlier.
+        after_start = self._start + _TIME_SLACK_SECONDS
+        shown, has_paused = None, False
+        for timed in self._frames_from_before_start():
+            self._shown_since = seconds = timed[0]
+            if shown:
+                has_paused |= seconds - shown[0] > max(_PAUSE_SECONDS, 2 / self._timeline.fps)
+                if seconds > after_start or not self._start:
+                    yield shown[0], seconds, shown[1]
+            if seconds >= self._end - _TIME_SLACK_SECONDS:
                 return
-            # The frame that is on screen at the start counts, though it may have come up earlier.
-            has_begun |= self._timeline.decoded_seconds > self._start + _TIME_SLACK_SECONDS
-            if has_begun:
-                yield max(time_seconds, self._start), frame
-        self._has_read_all = True
+            shown = timed
+        self._has_read_all, timeline = True, self._timeline
+        if has_paused and timeline.has_sound and not timeline.warnings(has_read_all=True):
+            # Such a recorder's last picture stays up for as long as the sound goes on.
+            timeline.decoded_seconds = max(timeline.decoded_seconds, timeline.claimed_seconds)
+        if shown and timeline.decoded_seconds > after_start:
+            yield shown[0], timeline.decoded_seconds, shown[1]
 
     def _frames_from_before_start(self) -> Iterator[TimedFrame]:
         """In formats without an index, a seek can land past the key frame that is needed."""

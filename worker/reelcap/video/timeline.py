@@ -1,10 +1,10 @@
 """A video file's frames, each with its time as a player would show it. Runs in a decoder."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
-from typing import BinaryIO
+from itertools import chain, pairwise
+from typing import BinaryIO, cast
 
 import av
 from av.stream import Disposition
@@ -14,12 +14,14 @@ from reelcap.util.processes import usable_cores
 from reelcap.video import containers
 from reelcap.video.containers import REORDER_SECONDS, until_damage
 from reelcap.video.protocol import OnProgress
-from reelcap.video.skipping import Pending, Skipper
+from reelcap.video.skipping import IsWanted, Pending, Skipper
 
 MAX_PIXELS = 8192 * 8192
-_ASSUMED_FPS = 25  # FFmpeg's own guess for a stream without timing
+ASSUMED_FPS = 25  # FFmpeg's own guess for a stream without timing
 _TEXT_CODECS = {"ansi", "bintext", "idf", "xbin"}  # FFmpeg can draw a text file as a video
 _MATROSKA_DURATION = re.compile(r"(\d{1,9}):(\d\d):(\d\d(?:\.\d+)?)")
+# FFmpeg's own decoders ignore the alpha plane that WebM stores beside the picture.
+_ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 _LARGE_PIXELS = 1280 * 720
 _MAX_THREADS = 4  # each holds frames of its own
 
@@ -33,7 +35,7 @@ class Timeline:
         self._container = containers.open_container(file)
         self._on_packet = on_packet
         self._stream = stream = _main_stream(self._container)
-        _set_up_decoding(stream.codec_context)
+        self._codec = _decoder_for(stream)
         self._tick_seconds = float(stream.time_base or 0)
         self._origin = stream.start_time  # the timestamp of time 0
         if self._origin is not None and self._container.start_time is not None:
@@ -43,9 +45,10 @@ class Timeline:
         self._may_jump = containers.clock_may_jump(self._container)
         self._has_no_pts = self._container.format.name == "avi"  # FFmpeg only guesses them
         self._previous_seconds: float | None = None
-        self.fps = float(stream.average_rate or stream.guessed_rate or _ASSUMED_FPS)
+        self.fps = float(stream.average_rate or stream.guessed_rate or ASSUMED_FPS)
         self.pixel_aspect = float(stream.sample_aspect_ratio or 1)
         self.claimed_seconds = (self._container.duration or 0) / av.time_base  # headers lie
+        self.has_sound = bool(self._container.streams.audio)
         self.decoded_seconds = 0.0
         self.damaged_packets = 0
 
@@ -78,16 +81,26 @@ class Timeline:
         """Whether any frame is shown after that time; found without decoding."""
         if not self._may_jump:
             self.seek(seconds)
-        return any(self.decoded_seconds > seconds for _ in self._timed_packets())
+        for _, packet in self._timed_packets():
+            # Packets are timed as they are decoded, which at a variable rate can be long before.
+            delay_ticks = 0 if packet.pts is None or packet.dts is None else packet.pts - packet.dts
+            long_delay_seconds = max(0, delay_ticks * self._tick_seconds - REORDER_SECONDS)
+            if self.decoded_seconds + long_delay_seconds > seconds:
+                return True
+        return False
 
-    def frames(self, is_wanted: Callable[[int], bool]) -> Iterator[TimedFrame]:
-        """`is_wanted(n)` says if the frame after n more is needed. Others may come as None."""
-        codec = self._stream.codec_context
-        can_skip = Skipper.suits(codec) and not (self._may_jump or self._has_no_pts)
-        skipper = Skipper(codec, is_wanted)
-        for packet in chain(self._held, self._packets()):
+    def frames(self, is_wanted: IsWanted) -> Iterator[TimedFrame]:
+        """Frames that are not wanted may come as None."""
+
+        def is_wanted_by_stamps(stamps: Sequence[float]) -> bool:
+            origin = self._origin
+            return origin is None or is_wanted([(s - origin) * self._tick_seconds for s in stamps])
+
+        can_skip = Skipper.suits(self._codec) and not (self._may_jump or self._has_no_pts)
+        skipper = Skipper(self._codec, is_wanted_by_stamps)
+        for packet, following in pairwise(chain(self._held, self._packets(), [None])):
             if can_skip:
-                skipper.before_decoding(packet)
+                skipper.before_decoding(packet, None if following is None else following.pts)
             for frame in self._decode(packet):
                 yield from self._placeholders(skipper.skipped_before(frame.pts))
                 stamp = frame.dts if self._has_no_pts else frame.pts
@@ -99,7 +112,7 @@ class Timeline:
 
     def _decode(self, packet: "av.Packet[av.VideoStream] | None") -> list[av.VideoFrame]:
         with until_damage():
-            frames = self._stream.decode(packet)
+            frames = self._codec.decode(packet)
             is_flagged = packet is not None and packet.is_corrupt
             self.damaged_packets += is_flagged or any(frame.is_corrupt for frame in frames)
             return frames
@@ -166,14 +179,23 @@ def _main_stream(container: av.container.InputContainer) -> av.VideoStream:
         return is_moving, bool(each.disposition & Disposition.default), each.width * each.height
 
     stream = max(streams, key=rank)
-    if stream.width * stream.height > MAX_PIXELS:
-        message = f"{stream.width}x{stream.height} is past the limit of {MAX_PIXELS} pixels a frame"
-        raise BadClip(ErrorCode.LIMIT_EXCEEDED, message)
+    check_frame_size(stream.width, stream.height)
     return stream
 
 
-def _set_up_decoding(codec: av.VideoCodecContext) -> None:
+def check_frame_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        message = f"{width}x{height} is past the limit of {MAX_PIXELS} pixels a frame"
+        raise BadClip(ErrorCode.LIMIT_EXCEEDED, message)
+
+
+def _decoder_for(stream: av.VideoStream) -> av.VideoCodecContext:
+    codec = stream.codec_context
+    tags = {name.lower(): value for name, value in stream.metadata.items()}
+    if tags.get("alpha_mode") == "1" and codec.name in _ALPHA_DECODERS:
+        codec = cast(av.VideoCodecContext, av.CodecContext.create(_ALPHA_DECODERS[codec.name], "r"))
     codec.options = {"max_pixels": str(MAX_PIXELS)}  # the size may change midway
     codec.thread_count = 1  # the other cores have clips of their own
-    if codec.width * codec.height >= _LARGE_PIXELS:
+    if stream.width * stream.height >= _LARGE_PIXELS:
         codec.thread_count, codec.thread_type = min(usable_cores(), _MAX_THREADS), "AUTO"
+    return codec
