@@ -236,3 +236,18 @@ def test_a_decoder_out_of_memory_fails_its_own_clip(ffmpeg):
         with pytest.raises(BadClip, match="decoder_memory_bytes"):
             decode(pool, huge)
         assert decode(pool, CAT)[1].frames_sampled == 8
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("#EXTM3U\n#EXT-X-STREAM-INF:BANDWIDTH=1\nlow.m3u8\n", "HLS or M3U playlist"),
+        ("\ufeff#EXTM3U\r\n#EXTINF:3,\r\n0.ts\r\n", "HLS or M3U playlist"),
+        ('<?xml version="1.0"?>\n<MPD type="static"></MPD>', "DASH playlist"),
+        ("\n<!DOCTYPE html>\n<title>Watch</title>", "web page"),
+    ],
+)
+def test_a_playlist_or_a_page_is_refused_as_what_it_is(pool, tmp_path, text, cause):
+    (tmp_path / "download").write_bytes(text.encode())
+    with pytest.raises(BadClip, match=cause):
+        decode(pool, tmp_path / "download")

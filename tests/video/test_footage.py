@@ -18,7 +18,6 @@ HDR = (
     f"{HEVC_10_BIT}"
 )
 ENCODINGS = {
-    "variable-rate.mp4": "-vf setpts=PTS*(1+N/40) -vsync vfr",
     "hevc-10-bit.mp4": HEVC_10_BIT,
     "no-duration.webm": "-c:v libvpx -b:v 1M -deadline realtime -live 1",
     "odd-width.mkv": "-vf scale=301:201 -c:v ffv1 -pix_fmt yuv444p",

@@ -16,9 +16,8 @@ _LONGEST_PAUSE_SECONDS = 10
 
 
 def open_container(file: BinaryIO) -> InputContainer:
-    if video := signatures.motion_photo_video(file):
-        with suppress(av.FFmpegError, OSError):  # If its video is cut off, it is still a photo.
-            return _open(video, "mp4")
+    if video := open_motion_photo(file):
+        return video
     if description := signatures.known_non_video(file):
         raise BadClip(ErrorCode.NOT_A_VIDEO, f"not a video: {description}")
     try:
@@ -26,6 +25,14 @@ def open_container(file: BinaryIO) -> InputContainer:
     except (av.FFmpegError, OSError) as error:
         message = f"not a video, or cut off before its index: {error.strerror}"
         raise BadClip(ErrorCode.NOT_A_VIDEO, message) from None
+
+
+def open_motion_photo(file: BinaryIO) -> InputContainer | None:
+    """Opens the video inside a photo, if it holds one."""
+    if video := signatures.motion_photo_video(file):
+        with suppress(av.FFmpegError, OSError):  # If its video is cut off, it is still a photo.
+            return _open(video, "mp4")
+    return None
 
 
 def _open(file: BinaryIO, demuxer: str | None) -> InputContainer:

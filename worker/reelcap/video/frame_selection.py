@@ -10,11 +10,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from reelcap.bundles.encoders import MAX_CHUNK_FRAMES
+from reelcap.util.pictures import colour_grid
 from reelcap.video.sampling import Sample
 
 _USUAL_SCENE_SECONDS = 15
 _MAX_CANDIDATES = 96
-_GRID_SIDE = 8
 # Features grow apart at these rates, per level (of 255) of colour difference and per second.
 _PER_LEVEL, _PER_SECOND = 0.015, 0.01
 _MOST_FOR_TIME_PER_LEVEL = 0.05  # time changes nothing in a picture that stands still
@@ -48,16 +48,6 @@ def _thin_evenly(samples: Iterable[Sample]) -> tuple[list[Sample], np.ndarray]:
                 kept, step = kept[::2], step * 2
             kept.append(sample)
     return kept, np.diff(np.arange(len(kept)) * step, append=total)
-
-
-def colour_grid(picture: np.ndarray) -> np.ndarray:
-    """Mean colours on a coarse grid, which small movements hardly change."""
-    cell = len(picture) // 4 // _GRID_SIDE
-    every_fourth = slice(2, 4 * cell * _GRID_SIDE, 4)
-    pixels = picture[every_fourth, every_fourth].astype(np.float32)
-    cells = pixels.reshape(_GRID_SIDE, cell, -1, cell, 3)
-    colours: np.ndarray = cells.sum(1).sum(2).ravel() / cell**2
-    return colours
 
 
 def _similarity(samples: list[Sample]) -> np.ndarray:

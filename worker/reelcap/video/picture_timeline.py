@@ -1,7 +1,7 @@
 """Pictures that FFmpeg reads only in part: tiled HEIC and AVIF, and WebP. Runs in a decoder."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 import av
@@ -10,7 +10,7 @@ from PIL import Image, ImageOps, ImageSequence
 
 from reelcap.errors import BadClip, ErrorCode
 from reelcap.video import signatures
-from reelcap.video.containers import open_container
+from reelcap.video.containers import open_container, open_motion_photo, until_damage
 from reelcap.video.protocol import OnProgress
 from reelcap.video.skipping import IsWanted
 from reelcap.video.timeline import ASSUMED_FPS, TimedFrame, check_frame_size
@@ -21,12 +21,27 @@ _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError)  # Each plu
 def needs_pillow(file: BinaryIO) -> bool:
     if not signatures.is_heif(file):
         return signatures.is_webp(file)
+    if video := open_motion_photo(file):
+        video.close()
+        return False
     try:
         with open_container(file) as container:
             # FFmpeg gives each tile, thumbnail and alpha plane as a stream of its own.
-            return len(container.streams.video) != 1 and not signatures.motion_photo_video(file)
+            return len(container.streams.video) != 1
     except BadClip:
         return True
+
+
+def _missing_tiles(file: BinaryIO) -> int:
+    """libheif leaves black the tiles that a cut-off file lacks, and does not say so."""
+    whole = set()
+    with suppress(BadClip), open_container(file) as container:
+        with until_damage():
+            for packet in container.demux(container.streams.video):
+                if packet.size and not packet.is_corrupt:
+                    whole.add(packet.stream.index)
+        return len(container.streams.video) - len(whole)
+    return 0
 
 
 class PictureTimeline:
@@ -35,7 +50,7 @@ class PictureTimeline:
     fps = float(ASSUMED_FPS)
     pixel_aspect = 1.0
     claimed_seconds = 0.0
-    has_sound = False
+    has_sound = has_variable_rate = False
 
     def __init__(self, file: BinaryIO, on_packet: OnProgress) -> None:
         import pillow_heif  # Most decoders never need it.
@@ -48,9 +63,11 @@ class PictureTimeline:
         except _DAMAGE:
             raise BadClip(ErrorCode.NOT_A_VIDEO, "the picture is damaged or cut off") from None
         check_frame_size(*self._image.size)
+        # The other pictures in a HEIC are no animation, and it opens at the main one.
+        self._is_animated = self._image.format != "HEIF" and getattr(self._image, "n_frames", 1) > 1
         self._on_packet = on_packet
         self.decoded_seconds = 0.0
-        self.damaged_packets = 0
+        self.damaged_packets = _missing_tiles(file) if self._image.format == "HEIF" else 0
 
     def close(self) -> None:
         """Leaves the file open for the next pass, which closing the image would not."""
@@ -62,8 +79,9 @@ class PictureTimeline:
         pass
 
     def reaches(self, seconds: float) -> bool:
-        is_animated = getattr(self._image, "is_animated", False)
-        return is_animated and any(self.decoded_seconds > seconds for _ in self._timed_images())
+        return self._is_animated and any(
+            self.decoded_seconds > seconds for _ in self._timed_images()
+        )
 
     def frames(self, is_wanted: IsWanted) -> Iterator[TimedFrame]:
         for seconds, image in self._timed_images():
@@ -71,13 +89,14 @@ class PictureTimeline:
             yield seconds, av.VideoFrame.from_ndarray(pixels, "rgba")
 
     def _timed_images(self) -> Iterator[tuple[float, Image.Image]]:
-        # The other pictures in a HEIC are no animation, and it opens at the main one.
-        is_single = self._image.format == "HEIF"
         with self._until_damage():
-            for image in [self._image] if is_single else ImageSequence.Iterator(self._image):
+            for image in (
+                ImageSequence.Iterator(self._image) if self._is_animated else [self._image]
+            ):
                 image.load()  # Only this sets the frame's duration.
                 seconds = self.decoded_seconds
-                self.decoded_seconds += image.info.get("duration", 0) / 1000 or 1 / self.fps
+                milliseconds = image.info.get("duration", 0) if self._is_animated else 0
+                self.decoded_seconds += milliseconds / 1000 or 1 / self.fps
                 self._on_packet(seconds)
                 yield seconds, image
 

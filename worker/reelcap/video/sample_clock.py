@@ -40,7 +40,8 @@ class SampleClock:
         period, last = self.period_seconds, self._last_sample_seconds
         due = shown if last is None else last + period
         # A frame whose timestamp is only a little late is the one that was due.
-        count = math.ceil((end - due - _JITTER * period / self._stride) / period)
+        late_seconds = _JITTER * min(period / self._stride, 1 / _USUAL_STRIDE)
+        count = math.ceil((end - due - late_seconds) / period)
         if count := max(count, int(last is None)):
             self._last_sample_seconds = due + (count - 1) * period
         return count, due

@@ -49,14 +49,16 @@ class Sampler:
 
     def lasts(self, seconds: float) -> bool:
         """Tells whether the window is that long. A header that says no is believed unchecked."""
-        if self._start + seconds > min(self._end, self._timeline.claimed_seconds or math.inf):
+        # At a variable rate, an MP4's header can leave out the time of the last few frames.
+        claimed_seconds = 0 if self._timeline.has_variable_rate else self._timeline.claimed_seconds
+        if self._start + seconds > min(self._end, claimed_seconds or math.inf):
             return False
         is_reached = self._timeline.reaches(self._start + seconds - _TIME_SLACK_SECONDS)
         self._rewind()
         return is_reached
 
     def samples(self, crop_bars: bool = True) -> Iterator[Sample]:
-        if self._timeline.claimed_seconds and self.lasts(self._max_seconds + 1):
+        if self._timeline.claimed_seconds > self._max_seconds and self.lasts(self._max_seconds + 1):
             raise too_long(self._max_seconds)
         maker = PictureMaker(self._side, crop_bars)
         latest = None  # Should a sample have been skipped after all, the frame before stands in.

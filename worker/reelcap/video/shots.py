@@ -7,7 +7,8 @@ from itertools import groupby, islice
 import numpy as np
 
 from reelcap.bundles.encoders import MAX_CHUNK_FRAMES
-from reelcap.video.frame_selection import colour_grid, select_frames
+from reelcap.util.pictures import colour_grid
+from reelcap.video.frame_selection import select_frames
 from reelcap.video.protocol import FrameChunk
 from reelcap.video.sampling import Sample, Sampler
 

@@ -49,7 +49,9 @@ class Skipper:
                 known = [each.stamp for each in self._pending] + [packet.pts]
                 stamps = sorted(known if next_stamp is None else [*known, next_stamp])
                 through_next = stamps.index(packet.pts) + 2
-                may_skip = through_next <= len(stamps) and not self._is_wanted(stamps[:through_next])
+                may_skip = through_next <= len(stamps) and not self._is_wanted(
+                    stamps[:through_next]
+                )
             insort(self._pending, Pending(packet.pts, packet.duration or 0, may_skip))
         self._codec.skip_frame = "NONREF" if may_skip else "DEFAULT"
 

@@ -22,6 +22,7 @@ _TEXT_CODECS = {"ansi", "bintext", "idf", "xbin"}  # FFmpeg can draw a text file
 _MATROSKA_DURATION = re.compile(r"(\d{1,9}):(\d\d):(\d\d(?:\.\d+)?)")
 # FFmpeg's own decoders ignore the alpha plane that WebM stores beside the picture.
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
+_LEAST_SHARE_OF_RATE = 0.9  # of the timestamps' finest rate, that a constant rate has on average
 _LARGE_PIXELS = 1280 * 720
 _MAX_THREADS = 4  # each holds frames of its own
 
@@ -48,6 +49,7 @@ class Timeline:
         self.fps = float(stream.average_rate or stream.guessed_rate or ASSUMED_FPS)
         self.pixel_aspect = float(stream.sample_aspect_ratio or 1)
         self.claimed_seconds = (self._container.duration or 0) / av.time_base  # headers lie
+        self.has_variable_rate = self.fps < _LEAST_SHARE_OF_RATE * (stream.base_rate or 0)
         self.has_sound = bool(self._container.streams.audio)
         self.decoded_seconds = 0.0
         self.damaged_packets = 0
