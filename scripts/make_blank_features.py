@@ -1,4 +1,4 @@
-"""Writes an encoder's features of pictures with nothing to describe, for pipeline/features.py.
+"""Writes an encoder's features of pictures with nothing to see, for pipeline/blank_frames.py.
 
 python -m scripts.make_blank_features clip-rn50-192-1
 """
@@ -15,6 +15,7 @@ from reelcap.bundles.encoders import ENCODERS
 from reelcap.inference.local import load_runner
 from reelcap.settings import RuntimeSettings
 from reelcap.util.arrays import unit
+from reelcap.util.pictures import colour_grid
 from reelcap.video.pictures import PictureMaker
 
 PATTERNS = "smptebars smptehdbars pal75bars pal100bars testsrc testsrc2 rgbtestsrc yuvtestsrc"
@@ -28,15 +29,18 @@ def generated(source: str, count: int = 1) -> Iterator[av.VideoFrame]:
         yield from islice(container.decode(), count)
 
 
-def frames() -> Iterator[av.VideoFrame]:
-    for colour in COLOURS.split():
-        yield from generated(f"color={colour}")
+def patterns() -> Iterator[av.VideoFrame]:
     yield from generated("colorchart")
-    random = np.random.default_rng(0)
     for width, height in SIZES:
         for pattern in PATTERNS.split():
             moments = 4 if pattern.startswith("testsrc") else 1  # these two move
             yield from generated(f"{pattern}=size={width}x{height}:rate=0.7", moments)
+
+
+def plain_frames() -> Iterator[av.VideoFrame]:
+    for colour in COLOURS.split():
+        yield from generated(f"color={colour}")
+    random = np.random.default_rng(0)
     for width, height in [(64, 48), *SIZES, (1920, 1080)]:
         for channels in (1, 3):
             for mean, spread in [(128, 70), (128, 20), (20, 15)]:
@@ -46,8 +50,15 @@ def frames() -> Iterator[av.VideoFrame]:
 
 if __name__ == "__main__":
     encoder = ENCODERS[sys.argv[1]]
-    pictures = np.stack([PictureMaker(encoder.side).picture(frame) for frame in frames()])
-    features = unit(load_runner(encoder, "cpu", RuntimeSettings(precision="f32"))(pictures))
-    encoder.blank_examples.write_bytes(
-        safetensors.numpy.save({encoder.version: features.astype("f2")})
+    encode = load_runner(encoder, "cpu", RuntimeSettings(precision="f32"))
+    plain, cards = (
+        np.stack([PictureMaker(encoder.side).picture(frame) for frame in frames])
+        for frames in (plain_frames(), patterns())
     )
+    examples = {
+        "plain": unit(encode(plain)),
+        "patterns": unit(encode(cards)),
+        "pattern_colours": np.stack([colour_grid(picture) for picture in cards]),
+    }
+    stored = safetensors.numpy.save({name: rows.astype("f2") for name, rows in examples.items()})
+    encoder.blank_examples.write_bytes(stored)

@@ -2,23 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 from PIL import Image
 
 from reelcap.bundles.encoders import Encoder
 from reelcap.metrics import timed
+from reelcap.pipeline.blank_frames import is_blank
 from reelcap.sources.opener import Media
 from reelcap.util.arrays import unit
 from reelcap.util.jobs import Job, stop_if
 from reelcap.video.decoder_pool import DecoderPool
 from reelcap.video.protocol import FrameChunk, Sampling, VideoFacts
-
-_BLANK_SIMILARITY = 0.88  # real training frames stay under 0.86, and unseen patterns are over 0.91
 
 
 @dataclass(frozen=True)
@@ -35,6 +31,7 @@ class FrameFeatures:
 class FeatureExtractor:
     decoders: DecoderPool
     encode_frames: Callable[[np.ndarray, Encoder], np.ndarray]
+    convnet: Encoder  # It sees every chosen frame, and decides for all encoders which are blank.
 
     def extract(
         self,
@@ -48,11 +45,14 @@ class FeatureExtractor:
 
         def encode(chunk: FrameChunk) -> None:
             stop_if(job.cancelled)
+            features = self._encode(chunk.frames_rgb, self.convnet)
+            weights = chunk.weights * ~is_blank(chunk.frames_rgb, features, self.convnet)
             for encoder in encoders:
-                frames_rgb, weights = _frames_for(encoder, chunk)
-                with timed("convnet"):
-                    features = self.encode_frames(frames_rgb, encoder)
-                frames = FrameFeatures(features, weights * ~is_blank(features, encoder))
+                if encoder == self.convnet:
+                    frames = FrameFeatures(features, weights)
+                else:
+                    rows, shares = _rows_for(encoder, weights)
+                    frames = FrameFeatures(self._encode(chunk.frames_rgb[rows], encoder), shares)
                 on_features(encoder, chunk.shot_start_seconds, frames)
 
         def advance(position_seconds: float) -> None:
@@ -61,30 +61,21 @@ class FeatureExtractor:
         with timed("decode"):
             return self.decoders.decode(media.file, sampling, job.cancelled, encode, advance)
 
-
-def _frames_for(encoder: Encoder, chunk: FrameChunk) -> tuple[np.ndarray, np.ndarray]:
-    frames_rgb, weights = chunk.frames_rgb, chunk.weights
-    if count := encoder.max_frames:  # Each stands for an equal part of the shot, from its middle.
-        middles = weights.sum() * (np.arange(count, dtype=np.float32) + 0.5) / count
-        rows, parts = np.unique(
-            np.searchsorted(weights.cumsum(), middles, "right"), return_counts=True
-        )
-        frames_rgb, weights = frames_rgb[rows], weights.sum() * parts.astype(np.float32) / count
-    if frames_rgb.shape[1] != encoder.side:  # Frames are decoded at the ConvNet's size.
-        size = (encoder.side, encoder.side)
-        frames_rgb = np.stack([np.asarray(Image.fromarray(f).resize(size)) for f in frames_rgb])
-    return frames_rgb, weights
+    def _encode(self, frames_rgb: np.ndarray, encoder: Encoder) -> np.ndarray:
+        if frames_rgb.shape[1] != encoder.side:  # Frames are decoded at the ConvNet's size.
+            size = (encoder.side, encoder.side)
+            frames_rgb = np.stack([np.asarray(Image.fromarray(f).resize(size)) for f in frames_rgb])
+        with timed("convnet"):
+            return self.encode_frames(frames_rgb, encoder)
 
 
-def is_blank(features: np.ndarray, encoder: Encoder) -> np.ndarray:
-    """(frames, feature) -> (frames,): whether each is one colour, noise or a test pattern."""
-    if not encoder.blank_examples:
-        return np.zeros(len(features), bool)
-    cosines = unit(features) @ _examples(encoder.blank_examples).T
-    return np.asarray(cosines.max(1) > _BLANK_SIMILARITY)
-
-
-@cache
-def _examples(path: Path) -> np.ndarray:
-    (examples,) = safetensors.numpy.load_file(path).values()
-    return examples.astype(np.float32)
+def _rows_for(encoder: Encoder, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Picks the frames for a costly encoder, from those that are not blank, and weighs them."""
+    if not (count := encoder.max_frames):
+        return np.arange(len(weights)), weights
+    if not weights.any():
+        return np.arange(1), weights[:1]
+    # Each stands for an equal part of the shot, from its middle.
+    middles = weights.sum() * (np.arange(count, dtype=np.float32) + 0.5) / count
+    rows, parts = np.unique(np.searchsorted(weights.cumsum(), middles, "right"), return_counts=True)
+    return rows, weights.sum() * parts.astype(np.float32) / count

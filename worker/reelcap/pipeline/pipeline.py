@@ -58,7 +58,7 @@ class Pipeline:
         self._sources = SourceOpener(trust, settings.max_bytes)
         self._source_outage = Outage("sources answer again")
         self._decoders = DecoderPool(settings)
-        self._extractor = FeatureExtractor(self._decoders, inference.encode_frames)
+        self._extractor = FeatureExtractor(self._decoders, inference.encode_frames, bundle.convnet)
         self._genre_stage = GenreStage(settings, inference, self._decoders)
         self._jobs: WeakSet[Job[Result]] = WeakSet()
         self.max_running = 4 * self._decoders.size  # enough at once to keep every core busy

@@ -40,7 +40,11 @@ def clip_features(
 ) -> dict[str, list[FrameFeatures]]:
     """Gives each clip's features by each encoder. A bad clip is reported and left out."""
     networks, sampling = LocalEncoders(settings.device, settings), Sampling(encoders[0].side)
-    keys = {e: (e.version, networks.network(e).get().precision, repr(sampling)) for e in encoders}
+    frame_choice = (
+        repr(sampling),
+        encoders[0].version,
+    )  # The first encoder finds the blank frames.
+    keys = {e: (e.version, networks.network(e).get().precision, *frame_choice) for e in encoders}
 
     def extract(path: Path, job: Job[Any]) -> list[FrameFeatures] | None:
         chunks: dict[Encoder, list[FrameFeatures]] = defaultdict(list)
@@ -64,7 +68,7 @@ def clip_features(
         return found
 
     with closing(DecoderPool(settings)) as decoders:
-        extractor = FeatureExtractor(decoders, networks.encode_frames)
+        extractor = FeatureExtractor(decoders, networks.encode_frames, encoders[0])
         jobs = (Job(partial(extract, path)) for path in clips.values())
         results = progress_bar("Encoding clips", len(clips), run_in_order(jobs, 2 * decoders.size))
         return {name: found for name, found in zip(clips, results, strict=True) if found}
