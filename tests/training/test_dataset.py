@@ -55,3 +55,28 @@ def test_held_back_clips_are_a_tenth_and_none_of_their_captions_is_trained_on():
 def test_two_sets_share_a_video_only_if_a_caption_matches_beside_its_id():
     other = Dataset({"1": ["a dog"], "2": ["a cat"]}, {"1": Path(), "2": Path()})
     assert Dataset({"1": ["a dog", "a pet"], "2": ["a car"]}, {}).in_common(other) == {"1"}
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        (["clips/a.mp4"], "has no captions.csv"),
+        (["a.mp4", "captions.csv"], "has no clips"),
+        (["clips/b.mp4", "captions.csv"], "no video in"),
+        ([], "is not a folder"),
+    ],
+)
+def test_a_folder_that_is_no_data_set_is_told_the_layout(tmp_path, names, cause):
+    for name in names:
+        (tmp_path / "set" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "set" / name).write_text("clip_id,caption\na,a dog")
+    with pytest.raises(UsageError, match=rf"{cause}.*clips/, and a captions\.csv.*clip_id"):
+        Dataset.load(tmp_path / "set")
+
+
+def test_thumbnails_are_not_trained_on(tmp_path):
+    (tmp_path / "captions.csv").write_text("clip_id,caption\na,a dog\nb,a cat")
+    (tmp_path / "clips/@eaDir").mkdir(parents=True)
+    for name in ["a.mp4", "a.jpg", "b.jpg", "@eaDir/a.mp4"]:
+        (tmp_path / "clips" / name).touch()
+    assert [path.name for path in Dataset.load(tmp_path).clips.values()] == ["a.mp4", "b.jpg"]

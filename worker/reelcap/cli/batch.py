@@ -59,8 +59,8 @@ def caption_all(
             bar.update()
             if isinstance(result, ClipFailure):
                 if result.error.code == ErrorCode.NOT_A_VIDEO and result.uri in skip_unless_video:
-                    name = printable(str(result.uri))
-                    print_beside_progress(f"reelcap: skipped {name}\n", sys.stderr)
+                    name, cause = printable(str(result.uri)), result.error.message
+                    print_beside_progress(f"reelcap: skipped {name}: {cause}\n", sys.stderr)
                     continue
                 print_beside_progress(f"reelcap: {as_text(result)}", sys.stderr)
             yield event, result

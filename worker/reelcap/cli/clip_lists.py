@@ -1,6 +1,7 @@
 """Turns the files, folders, URLs and lists that `caption` and `submit` are given into events."""
 
 import argparse
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -13,10 +14,14 @@ from reelcap.cli.transcript_files import with_transcripts
 from reelcap.errors import BadClip, UsageError
 from reelcap.messages import ClipEvent, read_json
 from reelcap.sources.clip_ids import events_for
-from reelcap.sources.folders import video_files
+from reelcap.sources.folders import list_folder
 from reelcap.sources.uris import scheme_of
-from reelcap.util.display import explain
+from reelcap.util.display import explain, printable
 from reelcap.util.text_files import find_header, read_table, read_text
+
+log = logging.getLogger(__name__)
+
+_NAMES_SHOWN = 5
 
 Fields = dict[str, Any]  # of a `ClipEvent`, not yet checked
 
@@ -27,9 +32,18 @@ class FoundClip(Fields):
 
 def named_clips(name: str) -> list[Fields]:
     """Expands a folder to its videos. A folder with none is kept, so that it fails as a clip."""
-    paths = video_files(Path(name)) if os.path.isdir(name) else []
+    paths = _videos_in(Path(name)) if os.path.isdir(name) else []
     found = [(Fields if os.path.isdir(path) else FoundClip)(uri=str(path)) for path in paths]
     return found or [{"uri": name}]
+
+
+def _videos_in(folder: Path) -> list[Path]:
+    listing = list_folder(folder)
+    for reason, paths in listing.passed_over.items():
+        names = ", ".join(printable(str(path)) for path in paths[:_NAMES_SHOWN])
+        more = f" and {len(paths) - _NAMES_SHOWN} more" if len(paths) > _NAMES_SHOWN else ""
+        log.warning("passed over %s%s: %s", names, more, reason.value)
+    return listing.videos
 
 
 def listed_clips(path: Path) -> list[Fields]:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import unquote
 
 from reelcap.errors import BadClip, DeploymentFault, ErrorCode, TryAgain
+from reelcap.sources.folders import video_files
 from reelcap.sources.http import BLOCK_BYTES, DownloadTarget, check_size, download
 from reelcap.sources.trust import Trust
 from reelcap.sources.uris import scheme_of
@@ -95,8 +96,7 @@ class SourceOpener:
         try:
             status = path.stat()
             if stat.S_ISDIR(status.st_mode):
-                problem = "a folder is no clip; if it was searched, no video could be listed in it"
-                raise BadClip(ErrorCode.NOT_A_VIDEO, problem)
+                raise BadClip(ErrorCode.NOT_A_VIDEO, self._folder_problem(path))
             if not stat.S_ISREG(status.st_mode):
                 raise BadClip(ErrorCode.NOT_A_VIDEO, "the path is not a regular file")
             if not status.st_size:
@@ -107,6 +107,13 @@ class SourceOpener:
             if self.trust:
                 self.trust.locate(path)  # the root may have gone just now
             raise _open_error(error) from None
+
+    def _folder_problem(self, folder: Path) -> str:
+        if self.trust:  # A worker does not look through folders.
+            return "it is a folder; send an event for each video in it, as `reelcap submit` does"
+        if any(os.path.isfile(path) for path in video_files(folder)):
+            return "it is a folder; give the videos in it to caption_many, or run `reelcap caption`"
+        return "it is a folder in which no video could be listed"
 
 
 def local_path(uri: str) -> Path:

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 from collections.abc import Set
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +10,17 @@ from typing import Self
 
 from reelcap.bundles.vocabulary import split_words
 from reelcap.errors import UsageError
-from reelcap.sources.folders import video_files
+from reelcap.sources.folders import Reason, list_folder
 from reelcap.util.text_files import read_table
 
 log = logging.getLogger(__name__)
 
 Captions = dict[str, list[str]]  # by clip id
 _LEAST_HELD_BACK, _MOST_HELD_BACK = 5, 300
+_LAYOUT = (
+    "a data set is a folder with the videos in clips/, and a captions.csv whose columns are "
+    "clip_id (a video's name without its suffix) and caption"
+)
 
 
 @dataclass(frozen=True)
@@ -25,15 +30,19 @@ class Dataset:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        captions = read_captions(folder / "captions.csv")
+        captions = read_captions(_part(folder, "captions.csv"))
         clips: dict[str, Path] = {}
-        files = video_files(folder / "clips", with_pictures=True)
+        listing = list_folder(_part(folder, "clips"))
+        # A picture with a video's name is its thumbnail.
+        names = {path.stem for path in listing.videos}
+        pictures = listing.passed_over.get(Reason.PICTURE, [])
+        files = listing.videos + [path for path in pictures if path.stem not in names]
         for path in files:
             if path.stem in captions and clips.setdefault(path.stem, path) != path:
                 raise UsageError(f"{clips[path.stem]} and {path} have the same clip_id")
         if not clips:
             problem = f"no video in {folder / 'clips'} is named after a clip_id in captions.csv"
-            raise UsageError(problem)
+            raise UsageError(f"{problem}; {_LAYOUT}")
         if len(files) > len(clips):
             log.warning("left out %d clips that have no caption", len(files) - len(clips))
         return cls(captions, clips)
@@ -59,6 +68,14 @@ class Dataset:
             {name: texts for name, texts in self.captions.items() if name in clip_ids},
             {name: path for name, path in self.clips.items() if name in clip_ids},
         )
+
+
+def _part(folder: Path, name: str) -> Path:
+    if not os.path.isdir(folder):
+        raise UsageError(f"{folder} is not a folder; {_LAYOUT}")
+    if not os.path.lexists(folder / name) and os.access(folder, os.X_OK):
+        raise UsageError(f"{folder} has no {name}; {_LAYOUT}")
+    return folder / name
 
 
 def read_captions(path: Path, may_be_empty: bool = False) -> dict[str, list[str]]:
