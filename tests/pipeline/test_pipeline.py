@@ -206,7 +206,8 @@ def test_the_second_network_runs_only_for_a_reranker_that_needs_it(make_caption,
     assert (inference.calls["encode_frames"], inference.calls["beam_search"]) == (1, 1)
     for _ in range(2):
         assert "cat" in make_caption(rerankers="second-similarity")().caption
-    assert (inference.calls["encode_frames"], inference.calls["beam_search"]) == (2, 2)
+    # The ConvNet runs again, to say which frames are blank.
+    assert (inference.calls["encode_frames"], inference.calls["beam_search"]) == (3, 2)
 
 
 def test_the_memory_store_drops_what_was_used_longest_ago():
