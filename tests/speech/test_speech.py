@@ -246,6 +246,20 @@ Salt &amp; pepper,
 &gt;&gt; then bake<br>for [Applause] 20
 """
 
+ASS = r"""[Script Info]
+Title: not spoken
+
+[V4+ Styles]
+
+[Events]
+Dialogue: 0,0:00:02.00,0:00:04.00,Default,,0,0,0,,and\Nscores
+Comment: 0,0:00:00.00,0:00:02.00,Default,,0,0,0,,not spoken
+Dialogue: 0,0:00:00.00,0:00:02.00,Default,,0,0,0,,{\p1}m 0 0 l 9 9
+Dialogue: 0,0:00:00.00,0:00:02.00,Default,,0,0,0,,{\an8}He shoots
+"""
+TTML = """<tt xmlns="http://www.w3.org/ns/ttml"><body><div>
+<p begin="00:00:00.000" end="00:00:02.000">He shoots<br/>and scores</p></div></body></tt>"""
+
 
 class TestTranscriptFiles:
     @pytest.mark.parametrize("newline", ["\n", "\r\n"])
@@ -269,7 +283,49 @@ class TestTranscriptFiles:
         (tmp_path / name).write_text(text)
         assert read_transcript(tmp_path / name) == ""
 
-    def test_subtitles_of_another_format_are_refused(self, tmp_path):
-        (tmp_path / "a.SRT").write_text("{10}{50}Hello")
-        with pytest.raises(UsageError, match="00:00:01,000"):
-            read_transcript(tmp_path / "a.SRT")
+    @pytest.mark.parametrize(
+        ("name", "text"),
+        [
+            ("goal.ass", ASS),
+            ("renamed.srt", ASS),
+            ("a.ttml", TTML),
+            ("a.smi", "<SAMI><BODY><SYNC Start=0><P>He shoots<SYNC Start=9><P>and scores</SAMI>"),
+            ("a.sbv", "0:00:00.000,0:00:02.000\nHe shoots\n\n0:00:02.000,0:00:04.000\nand scores"),
+            ("a.sub", "{10}{50}{y:i}He shoots|and scores"),
+            (
+                "short.srt",
+                "1\n0:01 -> 0:02\nHe shoots\n\n2\n00:00:02:500 --> 00:00:03:000\nand scores",
+            ),
+            (
+                "a.vtt",
+                "WEBVTT\n\n00:01.000 --> 00:02.000\nHe<00:01.200> shoots<00:01.500> and scores",
+            ),
+            ("whisper.txt", "[00:00:00.000 --> 00:00:02.000]  He shoots and scores"),
+        ],
+        ids=lambda value: value[:11],
+    )
+    def test_the_markup_of_no_format_is_read_as_speech(self, tmp_path, name, text):
+        (tmp_path / name).write_text(text)
+        assert read_transcript(tmp_path / name) == "He shoots and scores"
+
+    @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+    def test_utf16_with_a_bom_is_read(self, tmp_path, encoding):
+        (tmp_path / "a.srt").write_text(f"\ufeff{SUBRIP}", encoding)
+        assert read_transcript(tmp_path / "a.srt") == "Salt & pepper, then bake for 20"
+
+    @pytest.mark.parametrize(
+        ("name", "content", "cause"),
+        [
+            ("a.SRT", b"Hello", "neither subtitles"),
+            ("a.json", b'{"segments": [{"text": "Hello"}]}', "neither subtitles"),
+            ("a.txt", rb"{\rtf1\ansi Hello}", "neither subtitles"),
+            ("a.ttml", TTML[:-9].encode(), "damaged subtitles"),
+            ("a.txt", "caf\xe9".encode("cp1252"), "not UTF-8"),
+            ("a.txt", "Hello".encode("utf-16-le"), "not UTF-8"),
+        ],
+        ids=lambda value: str(value)[:11],
+    )
+    def test_what_cannot_be_read_is_refused_with_the_cause(self, tmp_path, name, content, cause):
+        (tmp_path / name).write_bytes(content)
+        with pytest.raises(UsageError, match=cause):
+            read_transcript(tmp_path / name)
