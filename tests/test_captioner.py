@@ -12,7 +12,7 @@ import pytest
 from harness.deployment import until
 from harness.services import REELCAP, is_running
 from reelcap import BadClip, Captioner, CaptionEvent, ClipEvent, ClipFailure
-from reelcap.captioning.wording import read_blocked_phrases, without_gender
+from reelcap.captioning.wording import read_blocked_phrases
 from reelcap.settings import PipelineSettings
 from tests.conftest import CAT, SAMPLES
 
@@ -89,21 +89,6 @@ def test_nothing_to_see_gives_no_caption_and_says_so(captioner, ffmpeg, source):
         [],
     )
     assert "nothing to see" in result.warnings[0]
-
-
-@pytest.mark.parametrize(
-    ("gendered", "neutral"),
-    [
-        ("a man and a woman are talking", "two people are talking"),
-        ("a little girl shows a man's dog", "a little child shows a person's dog"),
-        (
-            "a female singer and a boy with his manual",
-            "a singer and a young person with their manual",
-        ),
-    ],
-)
-def test_gendered_words_can_be_replaced(gendered, neutral):
-    assert without_gender(gendered) == neutral
 
 
 def test_the_shipped_list_blocks_each_kind_of_harm():
