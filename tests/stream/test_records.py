@@ -58,3 +58,30 @@ def test_the_event_id_follows_the_input_record_and_the_key_falls_back_to_the_cli
     assert first == again
     assert json.loads(first.value)["event_id"] != json.loads(other.value)["event_id"]
     assert first.key == b"cat"
+
+
+@pytest.mark.parametrize("value", ["NaN", "-Infinity", "1e999", r'"\ud83d"'])
+def test_an_odd_value_in_an_ignored_field_is_ignored(value):
+    assert ClipEvent.parse(b'{"x": %s, "clip_id": "a", "uri": "b"}' % value.encode()).uri == "b"
+
+
+@pytest.mark.parametrize(
+    ("rest", "cause"),
+    [
+        (b'"metadata": {"n": [1e999]}}', "metadata: JSON cannot carry"),
+        (b'"metadata": NaN}', "metadata: JSON cannot carry"),
+        (b'"metadata": %s}' % (b"[" * 220 + b"]" * 220), "metadata: JSON cannot carry"),
+        (rb'"transcript": "\ud83d"}', "transcript: "),
+        (b'"end_seconds": NaN}', "end_seconds: "),
+        (b'"transcript": "cut of', "not UTF-8 JSON"),
+        (b'"transcript": "caf\xe9"}', "not UTF-8 JSON"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_a_value_that_cannot_be_returned_gives_a_dead_letter_that_names_the_clip(rest, cause):
+    source = record(value=b'{"clip_id": "a", "uri": "b", ' + rest)
+    with pytest.raises(BadClip, match=cause) as caught:
+        ClipEvent.parse(source.value)
+    (message,) = REPLIES.to(source, failure_of(source, caught.value))
+    letter = ClipFailure.model_validate_json(message.value)
+    assert (letter.clip_id, letter.uri, letter.metadata) == ("a", "b", None)

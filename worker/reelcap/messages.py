@@ -1,6 +1,6 @@
 """The three messages. schemas/ is generated from them."""
 
-import codecs
+import json
 from typing import Annotated, Any, Literal, Self
 
 import pydantic_core
@@ -10,6 +10,7 @@ from pydantic import (
     Field,
     StringConstraints,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
@@ -46,6 +47,14 @@ class ClipEvent(BaseModel):
     transcript: str | None = Field(None, description="What is said in the clip.")
     include_embedding: bool | None = Field(None, description="Also return CLIP vectors.")
     metadata: Any = Field(None, description="Any JSON; returned untouched.")
+
+    @field_validator("transcript", "metadata")
+    @classmethod
+    def _survives_json(cls, value: Any) -> Any:
+        if not survives_json(value):
+            problems = "NaN, a number beyond 1.8e308, half a surrogate pair or too deep a nesting"
+            raise ValueError(f"JSON cannot carry it unchanged, since it holds {problems}")
+        return value
 
     @model_validator(mode="after")
     def _window_is_not_empty(self) -> Self:
@@ -154,11 +163,21 @@ Result = CaptionEvent | ClipFailure
 
 
 def read_json(payload: bytes) -> dict[str, Any]:
+    """Takes what Python and JavaScript write, such as NaN, which is harmless in an unused field."""
     try:
-        fields = pydantic_core.from_json(payload.removeprefix(codecs.BOM_UTF8), allow_inf_nan=False)
-    except ValueError as error:
+        fields = json.loads(payload.decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
         problem = f"not UTF-8 JSON: {error}" if payload else "the record is empty"
         raise BadClip(ErrorCode.INVALID_EVENT, problem) from None
     if not isinstance(fields, dict):
         raise BadClip(ErrorCode.INVALID_EVENT, "an event must be one JSON object")
     return fields
+
+
+def survives_json(value: Any) -> bool:
+    """Whether a message can hold the value in a field, and be read again."""
+    try:
+        pydantic_core.from_json(pydantic_core.to_json([value]), allow_inf_nan=False)
+    except ValueError:
+        return False
+    return True

@@ -3,11 +3,21 @@
 import base64
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from pydantic_core import from_json
+
 from reelcap.errors import BadClip, ErrorCode
-from reelcap.messages import CaptionEvent, ClipFailure, RecordPosition, Result, read_json
+from reelcap.messages import (
+    CaptionEvent,
+    ClipFailure,
+    RecordPosition,
+    Result,
+    read_json,
+    survives_json,
+)
 from reelcap.settings import KafkaSettings
 from reelcap.sources.uris import without_secrets
 
@@ -74,10 +84,7 @@ class Record(Message):
 
 def failure_of(record: Record, cause: BadClip) -> ClipFailure:
     """Makes a failure with as many fields as can be read from an event that may be broken."""
-    try:
-        fields = read_json(record.value or b"")
-    except BadClip:
-        fields = {}
+    fields = _readable_fields(record.value or b"")
     clip_id, uri = fields.get("clip_id"), fields.get("uri")
     return ClipFailure.of(
         cause,
@@ -85,6 +92,19 @@ def failure_of(record: Record, cause: BadClip) -> ClipFailure:
         uri=without_secrets(uri) if isinstance(uri, str) else None,
         metadata=fields.get("metadata"),
     )
+
+
+def _readable_fields(payload: bytes) -> dict[str, Any]:
+    """Of JSON that is cut off or in another encoding, the fields before the fault still count."""
+    fields: Any = None
+    try:
+        fields = read_json(payload)
+    except BadClip:
+        with suppress(ValueError):
+            fields = from_json(payload.decode("utf-8-sig", "replace"), allow_partial=True)
+    if not isinstance(fields, dict):
+        return {}
+    return {name: value for name, value in fields.items() if survives_json(value)}
 
 
 @dataclass(frozen=True)
