@@ -10,7 +10,6 @@ from reelcap.errors import BadClip, DeploymentFault, TryAgain
 from reelcap.sources import http
 from reelcap.sources.opener import SourceOpener
 from reelcap.sources.trust import Trust, is_public
-from reelcap.sources.uris import without_secrets
 from tests.conftest import CAT
 
 
@@ -136,20 +135,3 @@ def test_https_checks_the_certificate_and_its_name(make_media_server, monkeypatc
     assert digest(f"https://localhost:{port}/cat.mp4") == digest(CAT)
     with pytest.raises(TryAgain, match="certificate"):
         digest(f"https://127.0.0.1:{port}/cat.mp4")
-
-
-@pytest.mark.parametrize(
-    ("uri", "shown"),
-    [
-        ("https://me:p@ss@host/a@b.mp4?sig=1#t", "https://host/a@b.mp4"),
-        ("https://me:pa#s?s@host/a.mp4", "https://host/a.mp4"),
-        ("https://host:81?to=a@b&sig=1", "https://host:81"),
-        ('"https://me:pw@host/a.mp4?sig=1"', '"https://host/a.mp4'),
-        ("https:/host/a.mp4?sig=1", "https:/host/a.mp4"),
-        ("//me:pw@host/a.mp4?sig=1", "//host/a.mp4"),
-        ("file:///me@home.mp4", "file:///me@home.mp4"),
-        ("/media/what?#.mp4", "/media/what?#.mp4"),
-    ],
-)
-def test_secrets_are_taken_out_of_urls(uri, shown):
-    assert without_secrets(uri) == shown

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import PurePath
 from typing import NoReturn
 
 from reelcap.errors import ReelcapError, UsageError
@@ -31,14 +32,14 @@ COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> int:
     """0 if all went well, 1 if some input or service failed, 2 for wrong usage."""
     arguments = sys.argv[1:] if arguments is None else arguments
-    parsed = _parser(arguments[0] if arguments else "").parse_args(arguments)
+    log_as_command()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as JSON and WebVTT require, in any locale
-    log_as_command()
     try:
+        parsed = _parse(arguments)
         status: int = parsed.run(parsed)
     except ReelcapError as error:
-        logging.getLogger("reelcap").error("%s", " ".join(str(error).splitlines()))
+        logging.getLogger("reelcap").error("%s", _one_line(error, arguments))
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 130
@@ -46,9 +47,30 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:  # such as a full disk
-        logging.getLogger("reelcap").error("%s", error)
+        logging.getLogger("reelcap").error("%s", _one_line(error, arguments))
         return 1
     return status
+
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+    try:
+        return _parser(arguments[0] if arguments else "").parse_args(arguments)
+    except _WrongArguments as error:
+        print(f"reelcap: {_one_line(error, arguments)}", file=sys.stderr)
+        sys.exit(2)
+
+
+def _one_line(error: Exception, arguments: Sequence[str]) -> str:
+    """A message may quote any argument, and a URL may have been given in place of any."""
+    from reelcap.sources.uris import shown_here
+
+    message = str(error)
+    values = {word.partition("=")[2] if word.startswith("--") else word for word in arguments}
+    for value in sorted(values, key=len, reverse=True):
+        if (shown := shown_here(value)) != value:
+            for spelling in (value, repr(value)[1:-1], str(PurePath(value))):
+                message = message.replace(spelling, shown)
+    return " ".join(message.splitlines())
 
 
 def _parser(chosen: str) -> argparse.ArgumentParser:
@@ -66,10 +88,14 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
     return parser
 
 
+class _WrongArguments(Exception):
+    pass
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         """One line, where argparse would first print a screen of usage."""
-        self.exit(2, f"reelcap: {' '.join(message.splitlines())}; see `{self.prog} --help`\n")
+        raise _WrongArguments(f"{message}; see `{self.prog} --help`")
 
 
 class _ShowVersion(argparse.Action):

@@ -37,6 +37,12 @@ from reelcap.video.protocol import Sampling, SoundRequest
 
 _DECODER_ATTEMPTS = 2  # The first decoder may have been killed by something else.
 _CLOSE_SECONDS = 2
+_OF_OPENED_FILES = (
+    ErrorCode.NOT_A_VIDEO,
+    ErrorCode.NO_FRAMES,
+    ErrorCode.DECODER_CRASHED,
+    ErrorCode.DECODER_TIMEOUT,
+)
 
 
 class Pipeline:
@@ -197,5 +203,5 @@ class Pipeline:
 
 
 def _failure(event: ClipEvent, cause: BadClip) -> ClipFailure:
-    uri = without_secrets(event.uri)
+    uri = without_secrets(event.uri, was_opened=cause.code in _OF_OPENED_FILES)
     return ClipFailure.of(cause, clip_id=event.clip_id, uri=uri, metadata=event.metadata)

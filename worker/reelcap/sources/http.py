@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import BinaryIO
 from urllib.parse import parse_qsl, unquote_to_bytes, urljoin
@@ -56,14 +57,28 @@ class DownloadTarget:
 
 
 def download(uri: str, into: DownloadTarget, trust: Trust | None) -> None:
+    with _final_response(uri, trust) as response:
+        blocks = iter(lambda: response.read1(BLOCK_BYTES, decode_content=True), b"")
+        into.fill(blocks, response.length_remaining)
+
+
+def modified_at(uri: str, trust: Trust | None) -> float | None:
+    """Reads only the headers of a GET, since a link that is signed for GET refuses HEAD."""
+    with _final_response(uri, trust) as response, suppress(ValueError):
+        return parsedate_to_datetime(response.headers.get("Last-Modified", "")).timestamp()
+    return None
+
+
+@contextmanager
+def _final_response(uri: str, trust: Trust | None) -> Iterator[urllib3.BaseHTTPResponse]:
     for _ in range(_MAX_REDIRECTS + 1):
         url = _parse(uri)
         try:
             with _get(url, trust) as response:
                 if not (location := response.get_redirect_location()):
                     _check_status(url, response)
-                    blocks = iter(lambda: response.read1(BLOCK_BYTES, decode_content=True), b"")
-                    return into.fill(blocks, response.length_remaining)
+                    yield response
+                    return
         except SSLError as error:
             raise TryAgain(f"TLS with {url.host} failed: {error}") from None
         except HTTPError as error:  # its text may hold the signed query string

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import unquote
 
 from reelcap.errors import BadClip, DeploymentFault, ErrorCode, TryAgain
-from reelcap.sources.http import BLOCK_BYTES, DownloadTarget, check_size, download
+from reelcap.sources.http import BLOCK_BYTES, DownloadTarget, check_size, download, modified_at
 from reelcap.sources.trust import Trust
-from reelcap.sources.uris import scheme_of
+from reelcap.sources.uris import scheme_of, without_hidden_host
 from reelcap.util.jobs import stop_if
 
 if TYPE_CHECKING:
@@ -53,6 +53,12 @@ class SourceOpener:
                 raise
             media.check_unchanged()
 
+    def modified_at(self, url: str) -> float | None:
+        """Returns when an http(s) or s3 URL last changed, if its server says."""
+        if scheme_of(url) == "s3":
+            return self._s3.modified_at(*_bucket_and_key(url))
+        return modified_at(url, self.trust)
+
     @contextmanager
     def _fetch(self, uri: str, cancelled: threading.Event) -> Iterator[BinaryIO]:
         scheme = scheme_of(uri)
@@ -62,14 +68,15 @@ class SourceOpener:
         elif scheme in ("http", "https", "s3"):
             with _nameless_file() as file:
                 body = DownloadTarget(file, self.max_bytes, cancelled)
-                self._read_s3(uri, body) if scheme == "s3" else download(uri, body, self.trust)
+                with _hiding_host(uri):
+                    self._read_s3(uri, body) if scheme == "s3" else download(uri, body, self.trust)
                 yield file
         else:
             message = f"cannot read {scheme}: URIs; give a path, or a file, http(s) or s3 URL"
             raise BadClip(ErrorCode.UNSUPPORTED_SOURCE, message)
 
     def _read_s3(self, uri: str, into: DownloadTarget) -> None:
-        bucket, _, key = uri[len("s3://") :].partition("/")
+        bucket, key = _bucket_and_key(uri)
         if self.trust:
             self.trust.check_bucket(bucket)
         try:
@@ -122,6 +129,11 @@ def local_path(uri: str) -> Path:
     return Path(unquote(path, errors="surrogateescape"))
 
 
+def _bucket_and_key(url: str) -> tuple[str, str]:
+    bucket, _, key = url[len("s3://") :].partition("/")
+    return bucket, key
+
+
 def _open_error(error: OSError) -> Exception:
     message = f"cannot open the file: {error.strerror}"
     if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP):
@@ -129,6 +141,16 @@ def _open_error(error: OSError) -> Exception:
     if isinstance(error, PermissionError):
         return BadClip(ErrorCode.SOURCE_DENIED, message)
     return TryAgain(message)
+
+
+@contextmanager
+def _hiding_host(uri: str) -> Iterator[None]:
+    try:
+        yield
+    except TryAgain as error:
+        raise TryAgain(without_hidden_host(str(error), uri)) from None
+    except BadClip as error:
+        raise BadClip(error.code, without_hidden_host(error.message, uri)) from None
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """Fetching a clip from S3, with boto3's own credentials and endpoint settings."""
 
 import threading
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import boto3
@@ -28,12 +29,21 @@ class S3:
         self._lock = threading.Lock()
 
     def read(self, bucket: str, key: str, into: DownloadTarget) -> None:
+        with self._object(bucket, key) as reply:
+            into.fill(reply["Body"].iter_chunks(BLOCK_BYTES), reply["ContentLength"])
+
+    def modified_at(self, bucket: str, key: str) -> float | None:
+        with self._object(bucket, key) as reply:
+            return reply["LastModified"].timestamp() if "LastModified" in reply else None
+
+    @contextmanager
+    def _object(self, bucket: str, key: str) -> Iterator[dict[str, Any]]:
         try:
             with self._lock:
                 client = self._client = self._client or boto3.Session().client("s3", config=_CONFIG)
             reply = client.get_object(Bucket=bucket, Key=key)
-            with closing(reply["Body"]) as body:
-                into.fill(body.iter_chunks(BLOCK_BYTES), reply["ContentLength"])
+            with closing(reply["Body"]):
+                yield reply
             self._readable[bucket] = key
         except exceptions.ClientError as error:
             raise self._explain(error.response, client, bucket) from None
