@@ -57,9 +57,10 @@ class Captioner:
 
     def embed_text(self, text: str | Iterable[str]) -> np.ndarray:
         """A unit vector, to match embeddings by dot product. For a list, a row each."""
-        if isinstance(text, str):
-            return self._inference.encode_texts([text], self._text_tower).ravel()
-        return self._inference.encode_texts(list(text), self._text_tower)
+        texts = [text] if isinstance(text, str) else list(text)
+        self._text_tower.check_readable("text", texts)
+        vectors = self._inference.encode_texts(texts, self._text_tower)
+        return vectors.ravel() if isinstance(text, str) else vectors
 
     def close(self) -> None:
         self._finalizer()

@@ -4,8 +4,12 @@ To add an encoder, add its record to `ENCODERS` and its torch definition to mode
 train a bundle with it in `Plan.encoders`. The first of those needs a text tower.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+
+from reelcap.errors import UsageError
+from reelcap.util.scripts import LATIN, letters_by_script
 
 MAX_CHUNK_FRAMES = 16  # Frames are sent to an encoder in chunks of at most this many.
 SOUND_RATE = 16_000
@@ -42,6 +46,20 @@ class Encoder:
     # These describe an encoder of text.
     tokenizer: HubFile | None = None
     max_tokens: int = 0
+    is_multilingual: bool = False
+
+    def why_unreadable(self, text: str) -> str | None:
+        """A tower gives a vector for any text, and that of one it cannot read matches at random."""
+        if not any(map(str.isalnum, text)):
+            return "it has no letters; give some words"
+        if not self.is_multilingual and (others := letters_by_script(text).keys() - {LATIN}):
+            return f"the model cannot read {min(others)} script; write it in English"
+        return None
+
+    def check_readable(self, what: str, texts: Iterable[str]) -> None:
+        for text in texts:
+            if problem := self.why_unreadable(text):
+                raise UsageError(f"cannot use the {what} {text[:80]!r}: {problem}")
 
     def require_text_tower(self) -> "Encoder":
         assert self.text_tower, f"the record of {self.version} names no text tower"
@@ -107,6 +125,7 @@ SIGLIP_TEXT = Encoder(
         "cb9140fae3ac5122c972d37adf83e1248471a38147ad76f8215c8872c6fd8322",
     ),
     max_tokens=64,
+    is_multilingual=True,
 )
 SIGLIP = Encoder(
     "siglip2-b16-192-1",

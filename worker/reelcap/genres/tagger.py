@@ -10,6 +10,7 @@ from reelcap.bundles.vocabulary import Vocabulary
 from reelcap.genres.crf import Windows, slots_of
 from reelcap.genres.dbn import log_joint
 from reelcap.genres.fused import Embed, fused_rows
+from reelcap.genres.readability import Readability
 from reelcap.genres.terms import Row, TfIdf, ngrams_of, words_of
 from reelcap.messages import Genre
 from reelcap.speech.transcripts import Transcript
@@ -23,10 +24,15 @@ class GenreTagger:
     def __init__(self, bundle: GenreBundle, embed: Embed) -> None:
         self.genres, self.version = bundle.genres, bundle.version
         self._logits = _scorer(bundle, embed)
+        self.why_unreadable = Readability(bundle.terms).why_unreadable
 
     def tag(self, transcripts: Sequence[Transcript]) -> list[list[Genre]]:
-        """Gives every genre's probability, best first, or none for a transcript without words."""
-        spoken = {place: each for place, each in enumerate(transcripts) if words_of(each.text)}
+        """Gives every genre's probability, best first, or none for a transcript it cannot read."""
+        spoken = {
+            place: each
+            for place, each in enumerate(transcripts)
+            if not self.why_unreadable(each.text)
+        }
         logits = self._logits(list(spoken.values())) if spoken else []
         ranked = dict(zip(spoken, map(self._ranked, logits), strict=True))
         return [ranked.get(place, []) for place in range(len(transcripts))]

@@ -54,18 +54,21 @@ class GenreStage:
         transcript = speech.transcript if speech else Transcript(event.transcript or "")
         with timed("genres"):
             (genres,) = self._tagger.tag([transcript])
+        problem = None if genres else self._tagger.why_unreadable(transcript.text)
+        if speech and not transcript.text:
+            problem = _why_no_words(speech)
         fields = {
             "genres": [Genre(genre=each.genre, score=round(each.score, 4)) for each in genres],
             "genre_model_version": self._tagger.version if genres else None,
             "transcript": (transcript.text or None) if speech else None,
-            "warnings": caption.warnings if genres else [*caption.warnings, _why_none(speech)],
+            "warnings": caption.warnings
+            if genres
+            else [*caption.warnings, f"no genres: {problem}"],
         }
         return caption.model_copy(update=fields)
 
 
-def _why_none(speech: CachedSpeech | None) -> str:
-    if speech is None:
-        return "no genres: the transcript has no words"
+def _why_no_words(speech: CachedSpeech) -> str:
     if speech.failure:
-        return f"no genres: the sound cannot be read ({speech.failure})"
-    return f"no genres: {'no speech was heard' if speech.has_sound else 'there is no sound'}"
+        return f"the sound cannot be read ({speech.failure})"
+    return "no speech was heard" if speech.has_sound else "there is no sound"

@@ -48,6 +48,9 @@ class ResultMaker:
     labels: Labels
     settings: PipelineSettings
 
+    def __post_init__(self) -> None:
+        self.bundle.label_tower.check_readable("label", self.settings.labels)
+
     def caption_event(
         self,
         event: ClipEvent,
@@ -57,18 +60,18 @@ class ResultMaker:
         outside_tags: Mapping[str, float],
         store_warnings: set[str],
     ) -> CaptionEvent:
-        labels = self.settings.labels if event.labels is None else event.labels
+        labels, label_warnings = self._readable_labels(event)
         each_scene = (self._part(scene, candidates, outside_tags, labels) for scene in scenes)
         parts = [_merged(list(same)) for _, same in groupby(each_scene, lambda part: part.caption)]
         whole = _total(parts)
         main = max(parts, key=lambda part: _importance(part, whole))
-        warnings = [*facts.warnings, *store_warnings]
+        warnings = [*facts.warnings, *store_warnings, *label_warnings]
         if main.caption is None:
             warnings.append(_NOTHING_TO_SEE if whole is None else "every sentence was blocked")
         return CaptionEvent(
             event_id=_event_id(event),
             clip_id=event.clip_id,
-            uri=without_secrets(event.uri),
+            uri=without_secrets(event.uri, was_opened=True),
             caption=main.caption,
             confidence=main.confidence,
             tags=main.tags,
@@ -86,6 +89,14 @@ class ResultMaker:
             warnings=warnings,
             metadata=event.metadata,
         )
+
+    def _readable_labels(self, event: ClipEvent) -> tuple[Sequence[str], list[str]]:
+        """Returns the labels to score, and a warning for each of the others."""
+        if event.labels is None:
+            return self.settings.labels, []
+        problems = {label: self.bundle.label_tower.why_unreadable(label) for label in event.labels}
+        warnings = [f"no score for the label {it!r}: {why}" for it, why in problems.items() if why]
+        return [label for label in event.labels if not problems[label]], warnings
 
     def _part(
         self,

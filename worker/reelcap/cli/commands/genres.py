@@ -1,6 +1,7 @@
 import argparse
 import json
 import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -83,9 +84,11 @@ def _train(arguments: argparse.Namespace) -> None:
 def _tag(arguments: argparse.Namespace) -> None:
     tagger = _tagger(arguments)
     clip_ids, transcripts, _ = read_transcripts(arguments.table, labelled=False)
-    for clip_id, genres in zip(clip_ids, _tag_all(tagger, transcripts), strict=True):
+    tagged = _tag_all(tagger, transcripts)
+    for clip_id, transcript, genres in zip(clip_ids, transcripts, tagged, strict=True):
         if not genres:
-            log.warning("%s has no words, and so no genre", printable(clip_id))
+            problem = tagger.why_unreadable(transcript.text)
+            log.warning("%s has no genre: %s", printable(clip_id), problem)
         print_beside_progress((_as_json if arguments.json else _as_text)(clip_id, genres) + "\n")
 
 
@@ -96,6 +99,10 @@ def _evaluate(arguments: argparse.Namespace) -> None:
         if set(truth).isdisjoint(tagger.genres):
             raise UsageError(f"{arguments.table} has none of the model's genres, {tagger.genres}")
         log.warning("the model does not know these genres, which lowers its scores: %s", unknown)
+
+    problems = Counter(filter(None, (tagger.why_unreadable(each.text) for each in transcripts)))
+    for problem, count in problems.items():
+        log.warning("%d transcripts count as wrong: %s", count, problem)
 
     from reelcap.training.genres.metrics import score
 
