@@ -8,8 +8,6 @@ import pytest
 
 from harness.speech import RATE, music, speak, write_video
 from reelcap import Captioner, ClipEvent, cli
-from reelcap.cli.transcript_files import with_transcripts
-from reelcap.errors import UsageError
 from tests.conftest import CAT
 
 MATCH = "The striker scored in the last minute, and the home team won the championship."
@@ -71,24 +69,41 @@ def test_the_command_finds_each_clips_subtitles(tmp_path, capsys, caplog):
     assert "no transcript for 1 of the 2 clips" in caplog.text
 
 
-def test_a_signed_url_finds_its_transcript(tmp_path):
-    (tmp_path / "my talk.txt").write_text(MATCH)
-    event = ClipEvent(clip_id="a", uri="https://host/my%20talk.mp4?sig=a/b.c")
-    assert with_transcripts([event], tmp_path)[0].transcript == MATCH
+@pytest.mark.parametrize(
+    ("transcript", "cause"),
+    [
+        ("Нападающий забил гол на последней минуте", "Cyrillic script"),
+        ("前锋在最后一分钟进球 NBA", "Chinese or Japanese script"),
+        (
+            "Hoy vamos a cocinar una sopa de tomate, primero corta la cebolla",
+            "the transcript's language",
+        ),
+    ],
+)
+def test_a_transcript_that_the_model_cannot_read_gives_a_reason(
+    captioner, tmp_path, capsys, caplog, transcript, cause
+):
+    result = captioner.caption(ClipEvent(clip_id="a", uri=str(CAT), transcript=transcript))
+    assert (result.genres, result.warnings) == (
+        [],
+        [f"no genres: the genre model cannot read {cause}"],
+    )
+    (table := tmp_path / "a.csv").write_text(f'clip_id,transcript\na,"{transcript}"')
+    assert cli.main(["genres", "tag", str(table)]) == 0
+    assert (capsys.readouterr().out, cause in caplog.text) == ("a\t\n", True)
 
 
-def test_a_transcript_is_never_given_to_the_wrong_clip(tmp_path):
-    for folder in "ab":
-        (tmp_path / folder).mkdir()
-        (tmp_path / folder / "talk.txt").write_text(f"in {folder}")
-    events = [ClipEvent(clip_id=folder, uri=f"videos/{folder}/talk.mp4") for folder in "abc"]
-    assert [e.transcript for e in with_transcripts(events, tmp_path)] == ["in a", "in b", None]
-    assert [e.transcript for e in with_transcripts(events, tmp_path / "a")] == ["in a", None, None]
-    (tmp_path / "talk.txt").write_text("of neither")
-    assert [e.transcript for e in with_transcripts(events[:2], tmp_path)] == ["in a", "in b"]
-    with pytest.raises(UsageError, match="both hold"):
-        with_transcripts(events[2:], tmp_path)
-    with pytest.raises(UsageError, match="fits several clips"):
-        with_transcripts(events[1:], tmp_path / "a")
-    with pytest.raises(UsageError, match="only one clip"):
-        with_transcripts(events, tmp_path / "a" / "talk.txt")
+def test_a_few_foreign_words_do_not_stop_the_genres(captioner):
+    event = ClipEvent(clip_id="a", uri=str(CAT), transcript=f"{MATCH} Привет, 你好")
+    assert captioner.caption(event).genres[0].genre == "Sports"
+
+
+def test_a_bad_transcript_file_affects_only_its_clip(tmp_path, capsys):
+    for name, encoding in (("bad", "cp1252"), ("good", "utf-16")):
+        shutil.copy(CAT, tmp_path / f"{name}.mp4")
+        (tmp_path / f"{name}.txt").write_text(f"Ol\xe9! {MATCH}", encoding)
+    assert cli.main(["caption", str(tmp_path), "--transcript", str(tmp_path), "--json"]) == 1
+    bad, good = map(json.loads, capsys.readouterr().out.splitlines())
+    assert (bad["caption"], bad["genres"]) == (good["caption"], [])
+    assert "bad.txt is not UTF-8" in bad["warnings"][0]
+    assert good["genres"][0]["genre"] == "Sports"

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from reelcap import Captioner, ClipEvent
+from reelcap.bundles.encoders import CLIP_TEXT, SIGLIP_TEXT
+from reelcap.cli import main
 from reelcap.errors import UsageError
-from reelcap.pipeline.search import searchable_results
+from reelcap.pipeline.search import searchable_segments
 from tests.conftest import CAT, SAMPLES
 from tests.test_captioner import reelcap
 
@@ -29,7 +31,7 @@ def test_a_text_is_nearest_to_the_clip_that_it_describes(captioner, results):
     assert captioner.embed_text([]).shape == (0, 1024)
 
 
-@pytest.mark.parametrize("text", ["", " \n", "caf\udce9"])
+@pytest.mark.parametrize("text", ["", " \n", "caf\udce9", "?!"])
 def test_a_text_without_words_or_with_stray_bytes_is_refused(captioner, text):
     with pytest.raises(UsageError, match="give some words"):
         captioner.embed_text(text)
@@ -64,7 +66,48 @@ def test_search_gives_the_clip_and_the_time(captioner, ffmpeg, tmp_path):
 def test_results_that_cannot_be_searched_are_refused(results, tmp_path, old, new, cause):
     (path := tmp_path / "results.jsonl").write_text(results[0].model_dump_json().replace(old, new))
     with pytest.raises(UsageError, match=cause):
-        list(searchable_results(path))
+        list(searchable_segments([path]))
+
+
+@pytest.fixture
+def two_files(results, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.jsonl").write_text(results[0].model_dump_json() + "\n")
+    (tmp_path / "more").write_text(results[2].model_dump_json() + "\n", "utf-16")
+    (tmp_path / "pad").mkdir()
+
+
+@pytest.mark.usefixtures("two_files")
+def test_every_file_is_searched_and_none_becomes_part_of_the_query(capsys, caplog):
+    assert main(["search", "a.jsonl", "more", "./a.jsonl", "a", "launch", "pad", "--json"]) == 0
+    hits = map(json.loads, capsys.readouterr().out.splitlines())
+    assert [hit["clip_id"] for hit in hits] == ["rocket", "cat"]
+    assert main(["search", "a.jsonl", "mistyped.jsonl", "a dog"]) == 2
+    assert main(["search", "a.jsonl", "more"]) == 2
+    assert "cannot read mistyped.jsonl" in caplog.text
+    assert "add the text" in caplog.text
+
+
+@pytest.mark.usefixtures("two_files")
+@pytest.mark.parametrize("text", ["собака", "a photo of 狗", "كلب"])
+def test_a_query_in_a_script_that_the_tower_cannot_read_gets_no_score(
+    captioner, capsys, caplog, text
+):
+    assert main(["search", "a.jsonl", text]) == 2
+    assert (capsys.readouterr().out, "the model cannot read" in caplog.text) == ("", True)
+    with pytest.raises(UsageError, match="the model cannot read"):
+        captioner.embed_text(text)
+    assert SIGLIP_TEXT.why_unreadable(text) is CLIP_TEXT.why_unreadable("a café, 5 m²") is None
+
+
+def test_a_label_that_cannot_be_read_gets_a_message_and_spares_the_others():
+    with pytest.raises(UsageError, match="label 'кошка': the model cannot read Cyrillic"):
+        Captioner(model="msrvtt", labels=["кошка"])
+    event = ClipEvent(clip_id="a", uri=str(CAT), labels=["猫", "Tabby Kitten", "\x1c"])
+    with Captioner(model="msrvtt") as captioner:
+        result = captioner.caption(event)
+    assert {tag.tag for tag in result.tags} & set(event.labels) == {"Tabby Kitten"}
+    assert [warning[:22] for warning in result.warnings] == ["no score for the label"] * 2
 
 
 def test_users_labels_are_scored_as_written_and_leave_the_caption_alone(captioner):

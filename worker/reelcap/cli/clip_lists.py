@@ -12,11 +12,12 @@ from pydantic import ValidationError
 from reelcap.cli.transcript_files import with_transcripts
 from reelcap.errors import BadClip, UsageError
 from reelcap.messages import ClipEvent, read_json
+from reelcap.pipeline.result_files import table_rows
 from reelcap.sources.clip_ids import events_for
 from reelcap.sources.folders import video_files
-from reelcap.sources.uris import scheme_of
+from reelcap.sources.uris import scheme_of, shown_here
 from reelcap.util.display import explain
-from reelcap.util.text_files import find_header, read_table, read_text
+from reelcap.util.text_files import find_header, read_text
 
 Fields = dict[str, Any]  # of a `ClipEvent`, not yet checked
 
@@ -38,7 +39,7 @@ def listed_clips(path: Path) -> list[Fields]:
     if "json" in path.suffix.lower() or "".join(lines[:100]).lstrip().startswith("{"):
         rows = _json_rows(path, lines)
     elif find_header(lines, ["uri"]) or path.suffix.lower() in (".csv", ".tsv"):
-        rows = ((line, _typed(row)) for line, row in read_table(path, ["uri"]))
+        rows = ((line, _typed(row)) for line, row in table_rows(path, ["uri"]))
     else:
         names = ((line, text.strip().strip('"')) for line, text in enumerate(lines, 1))
         rows = ((line, {"uri": name}) for line, name in names if name and name[0] != "#")
@@ -48,11 +49,17 @@ def listed_clips(path: Path) -> list[Fields]:
             event = ClipEvent.model_validate({"clip_id": "unnamed", **fields}, strict=False)
         except ValidationError as error:
             raise UsageError(f"{path}, line {line}: {explain(error)}") from None
-        uri = event.uri if scheme_of(event.uri) else str(path.parent / event.uri)
-        clips.append(event.model_dump(include=set(fields)) | {"uri": uri})
+        clips.append(event.model_dump(include=set(fields)) | {"uri": _located(event.uri, path)})
     if not clips:
         raise UsageError(f"{path} lists no clip")
     return clips
+
+
+def _located(uri: str, listing: Path) -> str:
+    """A mistyped URL is not made a path, in which its secrets could no longer be told."""
+    path = str(listing.parent / uri)
+    is_url = scheme_of(uri) or (shown_here(uri) != uri and not os.path.lexists(path))
+    return uri if is_url else path
 
 
 def _json_rows(path: Path, lines: list[str]) -> Iterator[tuple[int, Fields]]:
@@ -60,6 +67,8 @@ def _json_rows(path: Path, lines: list[str]) -> Iterator[tuple[int, Fields]]:
         try:
             if text.strip():
                 fields = read_json(text.encode())
+                if "schema_version" in fields and fields.keys() & {"segments", "error"}:  # a result
+                    fields = {name: fields.get(name) for name in ("clip_id", "uri", "metadata")}
                 yield line, {name: value for name, value in fields.items() if value is not None}
         except BadClip as error:
             raise UsageError(f"{path}, line {line}: {error}; give one event a line") from None
@@ -95,7 +104,7 @@ def add_clips(parser: argparse.ArgumentParser) -> None:
         "--transcript",
         type=Path,
         metavar="PATH",
-        help="a .txt, .srt or .vtt file; or a folder of them, named as the clips are",
+        help="subtitles or a .txt file; or a folder of them, named as the clips are",
     )
     parser.add_argument(
         "--include-embedding", action="store_true", default=None, help="also give CLIP vectors"
@@ -111,9 +120,12 @@ def given_clips(arguments: argparse.Namespace) -> list[Fields]:
 
 def given_events(
     clips: list[Fields], arguments: argparse.Namespace, **more: Any
-) -> list[ClipEvent]:
-    """Makes the events. Flags give the fields that a list leaves out."""
+) -> tuple[list[ClipEvent], dict[str, str]]:
+    """Makes the events, and says by URI what was wrong with a clip's transcript file.
+
+    Flags give the fields that a list leaves out.
+    """
     names = ("start_seconds", "end_seconds", "tags", "include_embedding")
     defaults = {name: getattr(arguments, name) for name in names} | more
     events = events_for([defaults | clip for clip in clips])
-    return with_transcripts(events, arguments.transcript) if arguments.transcript else events
+    return with_transcripts(events, arguments.transcript) if arguments.transcript else (events, {})

@@ -3,15 +3,16 @@
 import csv
 import html
 import io
-from collections.abc import Callable, Iterable
+import json
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from reelcap.messages import CaptionEvent, ClipFailure, Genre, Result
+from reelcap.pipeline.result_files import CSV_COLUMNS
 from reelcap.util.display import clock, clock_in_seconds, printable
+from reelcap.util.text_files import escape_formula
 
-CSV_COLUMNS = (
-    "clip_id uri start_seconds end_seconds caption confidence tags genres warnings error".split()
-)
 _SHOWN_TAGS, _SHOWN_GENRES = 5, 3
 
 
@@ -39,30 +40,39 @@ def as_json(result: Result) -> str:
     return result.model_dump_json() + "\n"
 
 
-def as_csv(result: Result) -> str:
+def as_csv(result: Result, columns: Sequence[str] = CSV_COLUMNS) -> str:
     """A row for each segment."""
-    clip = [result.clip_id, result.uri]
+    return "".join(csv_line(map(row.get, columns)) for row in _rows(result))
+
+
+def _rows(result: Result) -> list[dict[str, object]]:
+    clip = dict(result) | {"metadata": _json_cell(result.metadata)}
     if isinstance(result, ClipFailure):
-        return csv_lines([[*clip, *[None] * 7, f"{result.error.code}: {result.error.message}"]])
-    of_clip = [best_genres(result.genres), "; ".join(result.warnings), None]
-    rows = []
-    for segment in result.segments:
-        times = [segment.start_seconds, segment.end_seconds]
-        tags = "; ".join(tag.tag for tag in segment.tags)
-        rows.append([*clip, *times, segment.caption, segment.confidence, tags, *of_clip])
-    return csv_lines(rows)
+        return [clip | {"error": f"{result.error.code}: {result.error.message}"}]
+    clip |= {"genres": best_genres(result.genres), "warnings": "; ".join(result.warnings)}
+    return [
+        clip
+        | dict(segment)
+        | {"tags": "; ".join(tag.tag for tag in segment.tags)}
+        | {"embedding": _json_cell(segment.embedding)}
+        for segment in result.segments
+    ]
 
 
-def csv_lines(rows: Iterable[Iterable[object]]) -> str:
+def _json_cell(value: object) -> str | None:
+    return None if value is None else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def csv_line(values: Iterable[object]) -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(csv_cell, row) for row in rows)
-    return text.getvalue()
+    # With this ending, the writer quotes a cell that holds either of its characters.
+    csv.writer(text, lineterminator="\r\n").writerow(escape_formula(csv_text(v)) for v in values)
+    return text.getvalue().removesuffix("\r\n") + "\n"
 
 
-def csv_cell(value: object) -> str:
-    """Makes a cell of one line, which no spreadsheet takes for a formula."""
-    text = "" if value is None else printable(str(value))
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+def csv_text(value: object) -> str:
+    """Changes only NUL, which is in no file's name and which many readers of CSV refuse."""
+    return "" if value is None else str(value).replace("\0", r"\x00")
 
 
 def as_vtt(result: Result) -> str:
@@ -80,10 +90,14 @@ class Format(NamedTuple):
     has_file_per_clip: bool = False
 
 
+def csv_format(columns: Sequence[str]) -> Format:
+    return Format(partial(as_csv, columns=columns), csv_line(columns), has_failure_rows=True)
+
+
 FORMATS = {
     "text": Format(as_text),
     "json": Format(as_json, has_failure_rows=True),
-    "csv": Format(as_csv, csv_lines([CSV_COLUMNS]), has_failure_rows=True),
+    "csv": csv_format(CSV_COLUMNS),
     "vtt": Format(as_vtt, has_file_per_clip=True),
     "srt": Format(as_srt, has_file_per_clip=True),
 }

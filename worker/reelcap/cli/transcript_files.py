@@ -1,77 +1,137 @@
 """Finds the transcript file of each clip that a command is given."""
 
 import logging
+import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 
 from reelcap.errors import UsageError
 from reelcap.messages import ClipEvent
 from reelcap.sources.uris import path_of
-from reelcap.speech.subtitles import read_transcript
+from reelcap.speech.subtitles import SUFFIXES, read_transcript
+from reelcap.util.display import printable
 
 log = logging.getLogger(__name__)
 
-_SUFFIXES = (".srt", ".vtt", ".txt")  # If a clip has several, the first of these wins.
-_ENGLISH = re.compile(r"\.(en|eng)([-_]\w+)?$", re.IGNORECASE)  # as in talk.en-US.vtt
+# Media servers allow these between a video's name and the suffix, as in talk.en-US.sdh.srt.
+# Anything may follow the language. Before it, another word could be part of another video's name.
+_TAGS = re.compile(
+    r"(\.(default|forced|foreign|sdh|cc))*(\.(en|eng|english)([-_ (\[][^.]*)?(\..*)?)?",
+    re.IGNORECASE | re.DOTALL,
+)
+_PARTIAL = re.compile("forced|foreign|signs|commentary", re.IGNORECASE)  # not all that is said
 
 _Endings = dict[tuple[str, ...], list[PurePath]]  # folders, by their last 0, 1, 2... names
+_Match = Path | UsageError  # a clip's file, or why it is unclear which that is
+_Ranks = dict[Path, tuple[bool, bool, int, int]]  # Of one clip's files, the lowest wins.
 
 
-def with_transcripts(events: Sequence[ClipEvent], path: Path) -> list[ClipEvent]:
-    """`path` is one clip's file, or a folder. A clip that has a transcript keeps it."""
-    if path.is_dir():
-        files = _files_in(path, events)
-    elif len({event.uri for event in events}) > 1:
-        raise UsageError(f"{path} can be only one clip's transcript; give --transcript a folder")
-    else:
-        files = [path] * len(events)
-    return [
-        event.model_copy(update={"transcript": read_transcript(file)})
-        if file and not event.transcript
-        else event
-        for event, file in zip(events, files, strict=True)
-    ]
+def with_transcripts(
+    events: Sequence[ClipEvent], path: Path
+) -> tuple[list[ClipEvent], dict[str, str]]:
+    """`path` is one clip's file, or a folder. A clip that has a transcript keeps it.
+
+    It also returns, by URI, why a clip could not be given its file from the folder.
+    """
+    if not path.is_dir():
+        if len({event.uri for event in events}) > 1:
+            problem = "can be only one clip's transcript; give --transcript a folder"
+            raise UsageError(f"{path} {problem}")
+        text = read_transcript(path)
+        return [event if event.transcript else _with(event, text) for event in events], {}
+    completed, problems = list(events), {}
+    for place, (event, match) in enumerate(zip(events, _matches(path, events), strict=True)):
+        if match and not event.transcript:
+            try:
+                if isinstance(match, UsageError):
+                    raise match
+                completed[place] = _with(event, read_transcript(match))
+            except UsageError as error:
+                problems[event.uri] = f"its transcript was left out: {_as_utf8(str(error))}"
+                log.error("%s", printable(f"{event.clip_id}: {problems[event.uri]}"))
+    return completed, problems
 
 
-def _files_in(folder: Path, events: Sequence[ClipEvent]) -> list[Path | None]:
-    by_stem: dict[str, list[Path]] = defaultdict(list)
-    for file in sorted(folder.rglob("*")):
-        if file.suffix.lower() in _SUFFIXES and file.is_file():
-            by_stem[_key(_ENGLISH.sub("", file.stem))].append(file)
+def _with(event: ClipEvent, transcript: str) -> ClipEvent:
+    return event.model_copy(update={"transcript": transcript})
+
+
+def _matches(folder: Path, events: Sequence[ClipEvent]) -> list[_Match | None]:
     paths = [path_of(event.uri) for event in events]
     clip_folders: dict[str, set[PurePath]] = defaultdict(set)
     for path in paths:
         clip_folders[_key(path.stem)].add(path.parent)
-    owners = {stem: _by_owner(by_stem[stem], folders) for stem, folders in clip_folders.items()}
-    files = [owners[_key(path.stem)].get(path.parent) for path in paths]
-    if missing := files.count(None):
-        log.warning("%s has no transcript for %d of the %d clips", folder, missing, len(files))
-    return files
+    by_name = _files_by_clip_name(folder, {_key(path.name) for path in paths})
+    owners = {
+        name: _by_owner(files, clip_folders[PurePath(name).stem]) for name, files in by_name.items()
+    }
+    matches = [
+        owners.get(_key(path.name), {}).get(path.parent) or _named_after_id(folder, event, path)
+        for event, path in zip(events, paths, strict=True)
+    ]
+    if missing := matches.count(None):
+        log.warning("%s has no transcript for %d of the %d clips", folder, missing, len(matches))
+    return matches
 
 
-def _by_owner(files: list[Path], clip_folders: set[PurePath]) -> dict[PurePath, Path]:
+def _files_by_clip_name(folder: Path, clip_names: Iterable[str]) -> dict[str, _Ranks]:
+    """A file goes to the clips with the longest name that fits, and in its own case if any does."""
+    exact: dict[str, set[str]] = defaultdict(set)
+    caseless: dict[str, set[str]] = defaultdict(set)
+    for name in clip_names:
+        for start in (name, PurePath(name).stem):
+            exact[start].add(name)
+            caseless[start.casefold()].add(name)
+    by_name: dict[str, _Ranks] = defaultdict(dict)
+    for file in sorted(folder.rglob("*")):
+        if (suffix := file.suffix.lower()) not in SUFFIXES or not os.path.isfile(file):
+            continue
+        for start, tags in _readings(_key(file.stem)):
+            if names := exact.get(start) or caseless.get(start.casefold()):
+                for name in names:
+                    is_partial, is_inexact = bool(_PARTIAL.search(tags)), start not in exact
+                    by_name[name][file] = is_partial, is_inexact, SUFFIXES.index(suffix), len(tags)
+                break
+    return by_name
+
+
+def _readings(stem: str) -> Iterator[tuple[str, str]]:
+    """Yields each way to split a stem into a video's name and tags, the longest name first."""
+    cuts = [len(stem), *(place for place in reversed(range(len(stem))) if stem[place] == ".")]
+    return ((stem[:cut], stem[cut:]) for cut in cuts if _TAGS.fullmatch(stem, cut))
+
+
+def _named_after_id(folder: Path, event: ClipEvent, clip: PurePath) -> Path | None:
+    """`--format srt` names its files after the clips' ids, which may not be the videos' names."""
+    name = PurePath(event.clip_id)
+    if event.clip_id == clip.stem or name.is_absolute() or ".." in name.parts:
+        return None
+    files = (folder / f"{event.clip_id}{suffix}" for suffix in SUFFIXES)
+    return next(filter(os.path.isfile, files), None)
+
+
+def _by_owner(files: _Ranks, clip_folders: set[PurePath]) -> dict[PurePath, _Match]:
     """Matches transcripts to clips of the same name by how many of their last folders agree."""
     clips = _by_ending(clip_folders)
-    fits = {file: _nearest(file.parent, clips) for file in files}
-    own: dict[PurePath, list[Path]] = defaultdict(list)
-    for file in sorted(files, key=lambda file: len(fits[file])):  # the clear ones first
-        if len(fits[file]) == 1:
-            own[fits[file][0]].append(file)
-        elif not all(folder in own for folder in fits[file]):
-            raise UsageError(f"{file} fits several clips; put it in a folder named as its clip's")
-    return {folder: _best(own_files, folder) for folder, own_files in own.items()}
+    own: dict[PurePath, _Ranks] = defaultdict(dict)
+    unclear: dict[PurePath, _Match] = {}
+    for file, rank in files.items():
+        if len(fits := _nearest(file.parent, clips)) == 1:
+            own[fits[0]][file] = rank
+        else:
+            problem = f"{file} fits several clips; put it in a folder named as its clip's"
+            unclear |= dict.fromkeys(fits, UsageError(problem))
+    return unclear | {folder: _best(own_files, folder) for folder, own_files in own.items()}
 
 
-def _best(files: list[Path], clip_folder: PurePath) -> Path:
+def _best(files: _Ranks, clip_folder: PurePath) -> _Match:
     folder, *others = _nearest(clip_folder, _by_ending({file.parent for file in files}))
     if others:
-        name = files[0].stem
-        raise UsageError(f"{folder} and {others[0]} both hold a transcript of {name}; keep one")
-    there = [file for file in files if file.parent == folder]
-    return min(there, key=lambda file: _SUFFIXES.index(file.suffix.lower()))
+        return UsageError(f"{folder} and {others[0]} both hold a transcript of it; keep one")
+    return min((file for file in files if file.parent == folder), key=files.__getitem__)
 
 
 def _by_ending(folders: Iterable[PurePath]) -> _Endings:
@@ -92,5 +152,9 @@ def _endings(folder: PurePath) -> list[tuple[str, ...]]:
     return [parts[first:] for first in range(len(parts) + 1)]
 
 
-def _key(stem: str) -> str:
-    return unicodedata.normalize("NFC", stem)  # macOS keeps accents apart from their letters
+def _key(name: str) -> str:
+    return unicodedata.normalize("NFC", _as_utf8(name))  # macOS keeps accents apart from letters
+
+
+def _as_utf8(name: str) -> str:
+    return name.encode(errors="surrogateescape").decode(errors="replace")

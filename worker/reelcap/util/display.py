@@ -1,6 +1,12 @@
 """Errors, times and users' text, as people are shown them."""
 
+import unicodedata
+
 from pydantic import ValidationError
+
+_JOINERS = (
+    "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"  # Emoji and Persian are spelt with them.
+)
 
 
 def explain(error: ValidationError) -> str:
@@ -14,7 +20,11 @@ def explain(error: ValidationError) -> str:
 
 def printable(text: str) -> str:
     """Escapes users' text, so that it cannot steer a terminal or forge a line in a log."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return "".join(char if _is_harmless(char) else ascii(char)[1:-1] for char in text)
+
+
+def _is_harmless(char: str) -> bool:
+    return char.isprintable() or char in _JOINERS or unicodedata.category(char) == "Zs"
 
 
 def clock(seconds: float) -> str:

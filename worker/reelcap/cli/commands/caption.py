@@ -7,7 +7,7 @@ from reelcap.cli.clip_lists import FoundClip, add_clips, given_clips, given_even
 from reelcap.cli.destinations import destination
 from reelcap.cli.output_formats import FORMATS
 from reelcap.errors import UsageError
-from reelcap.messages import ClipFailure
+from reelcap.messages import CaptionEvent, ClipFailure
 from reelcap.settings import CaptionerSettings
 from reelcap.sources.folders import is_named_as_video
 
@@ -28,7 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, metavar="PATH", help="a file; for vtt or srt, a folder")
     add_report(parser)
     choices = parser.add_mutually_exclusive_group()
-    meanings = {"resume": "skip clips that --out holds", "overwrite": "replace --out and --report"}
+    meanings = {
+        "resume": "skip clips whose result in --out is up to date",
+        "overwrite": "replace --out and --report",
+    }
     for name, meaning in meanings.items():
         choices.add_argument(
             f"--{name}", action="store_const", dest="if_there", const=name, help=meaning
@@ -47,20 +50,22 @@ def run(arguments: argparse.Namespace) -> int:
         raise UsageError("--out and --report name the same file; change one")
     if arguments.if_there == "resume" and arguments.report and arguments.report.exists():
         raise UsageError(f"{arguments.report} exists; give this run's --report another name")
-    output = destination(layout, arguments.out, arguments.if_there or "refuse")
+    output = destination(layout, arguments.out, arguments.if_there or "refuse", settings)
     clips = given_clips(arguments)
-    events = given_events(clips, arguments)
+    events, transcript_problems = given_events(clips, arguments)
     # In a folder, a file with an unknown suffix or none may turn out to be anything.
     doubtful = {
         event.uri
         for clip, event in zip(clips, events, strict=True)
         if isinstance(clip, FoundClip) and not is_named_as_video(event.uri)
     }
-    has_failed = False
+    has_failed = bool(transcript_problems)
     with given_report(arguments.report, len(events), overwrite, settings) as report:
         for event, result in caption_all(output.prepare(events), settings, doubtful):
             has_failed |= isinstance(result, ClipFailure)
-            output.write(result)
+            if isinstance(result, CaptionEvent) and (problem := transcript_problems.get(event.uri)):
+                result = result.model_copy(update={"warnings": [*result.warnings, problem]})
+            output.write(event, result)
             if report:
                 report.add(event, result)
         output.finish()

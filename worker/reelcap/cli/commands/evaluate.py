@@ -1,6 +1,7 @@
 import argparse
 import json
 import logging
+from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
 
@@ -9,11 +10,13 @@ from reelcap.cli.batch import add_report, caption_all, given_report
 from reelcap.cli.report.page import Report
 from reelcap.errors import DeploymentFault, UsageError
 from reelcap.messages import CaptionEvent
+from reelcap.pipeline.result_files import CSV_COLUMNS, StoredSegment, holds_results, stored_segments
 from reelcap.settings import CaptionerSettings
 from reelcap.sources.clip_ids import events_for
 from reelcap.training import caption_metrics, meteor
 from reelcap.training.caption_metrics import Score
 from reelcap.training.dataset import Dataset, read_captions
+from reelcap.util.text_files import find_header, read_lines
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +24,10 @@ log = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="holds clips/ and captions.csv")
     parser.add_argument(
-        "--captions", type=Path, metavar="CSV", help="score these (clip_id,caption), not the model"
+        "--captions",
+        type=Path,
+        metavar="FILE",
+        help="score these (clip_id,caption, or `caption`'s output), not the model",
     )
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
     add_report(parser)
@@ -71,11 +77,29 @@ def _own_captions(
 
 
 def _given_captions(path: Path, clip_ids: Collection[str]) -> dict[str, str]:
-    given = read_captions(path, may_be_empty=True)
+    """Leaves out the clips that failed."""
+    is_ours = holds_results(path) or (
+        path.is_file() and find_header(list(read_lines(path)), CSV_COLUMNS)
+    )
+    given = _stored_captions(path) if is_ours else read_captions(path, may_be_empty=True)
     for clip_id in clip_ids:
         if (count := len(given.get(clip_id, []))) != 1:
             raise UsageError(f"{path} has {count} captions for {clip_id!r}; give exactly one")
-    return {clip_id: given[clip_id][0] for clip_id in clip_ids}
+    return {clip_id: caption for clip_id in clip_ids if (caption := given[clip_id][0]) is not None}
+
+
+def _stored_captions(path: Path) -> dict[str, list[str | None]]:
+    """CSV does not say which scene is a clip's main one, so the longest stands for it."""
+    clips: dict[tuple[str, str], list[StoredSegment]] = defaultdict(list)
+    for _, segment in stored_segments(path):
+        clips[segment.clip_id, segment.uri].append(segment)
+    captions: dict[str, list[str | None]] = defaultdict(list)
+    for (clip_id, _), segments in clips.items():
+        main = max(
+            segments, key=lambda s: (s.is_main, bool(s.caption), s.end_seconds - s.start_seconds)
+        )
+        captions[clip_id].append(None if main.error else main.caption or "")
+    return captions
 
 
 def _scores(captions: dict[str, str], references: dict[str, list[str]]) -> dict[str, Score]:

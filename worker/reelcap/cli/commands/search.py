@@ -1,19 +1,22 @@
 import argparse
 import json
+import os
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 
 from reelcap.bundles.encoders import ENCODERS
 from reelcap.cli import flags
-from reelcap.pipeline.search import Hit, best_hits, searchable_results
+from reelcap.errors import UsageError
+from reelcap.pipeline.result_files import SUFFIXES, holds_results
+from reelcap.pipeline.search import Hit, best_hits, searchable_segments
 from reelcap.settings import DeviceSettings
 from reelcap.util.display import clock_in_seconds, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "results", type=Path, metavar="RESULTS", help="from `caption --json --include-embedding`"
+        "results", metavar="RESULTS", help="one or more files from `caption --include-embedding`"
     )
     parser.add_argument("text", nargs="+", metavar="TEXT", help="what to look for, in English")
     parser.add_argument(
@@ -27,13 +30,25 @@ def run(arguments: argparse.Namespace) -> int:
     from reelcap.inference.local import load_text_encoder
 
     settings = flags.given_settings(arguments, DeviceSettings)
-    results = searchable_results(arguments.results)
-    first = next(results)  # a wrong file is refused before any network loads
+    files = [arguments.results, *filter(_names_a_file, arguments.text)]
+    if not (words := [word for word in arguments.text if word not in files]):
+        raise UsageError("every argument names a file; add the text to look for")
+    text = " ".join(words)
+    segments = searchable_segments({os.path.realpath(f): Path(f) for f in files}.values())
+    first = next(segments)  # a wrong file is refused before any network loads
     tower = ENCODERS[str(first.embedding_version)].require_text_tower()
-    (query,) = load_text_encoder(tower, settings.device, settings)([" ".join(arguments.text)])
-    for hit in best_hits(chain([first], results), query, arguments.top):
+    tower.check_readable("query", [text])
+    (query,) = load_text_encoder(tower, settings.device, settings)([text])
+    for hit in best_hits(chain([first], segments), query, arguments.top):
         print(json.dumps(asdict(hit), ensure_ascii=False) if arguments.json else _as_text(hit))
     return 0
+
+
+def _names_a_file(word: str) -> bool:
+    """A mistyped name is no part of the text, and a word is no file because a folder shares it."""
+    if word.lower().endswith(SUFFIXES) or holds_results(Path(word)):
+        return True
+    return bool({".", os.sep} & set(word.lstrip(f".{os.sep}"))) and os.path.exists(word)
 
 
 def _as_text(hit: Hit) -> str:

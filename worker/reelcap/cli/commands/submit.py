@@ -13,7 +13,7 @@ from reelcap.cli.output_formats import as_text
 from reelcap.errors import ServiceDown
 from reelcap.messages import ClipEvent, ClipFailure
 from reelcap.settings import KafkaSettings
-from reelcap.sources.uris import scheme_of
+from reelcap.sources.uris import scheme_of, without_secrets
 from reelcap.util.display import printable
 from reelcap.util.progress import print_beside_progress, progress_bar
 
@@ -45,11 +45,14 @@ def run(arguments: argparse.Namespace) -> int:
         elif os.path.exists(uri):
             clips.append(clip | {"uri": os.path.abspath(uri)})
         else:
-            log.error("there is no %s; if only workers see it, add --unchecked", printable(uri))
-    events = given_events(clips, arguments, frame_stride=arguments.frame_stride)
+            shown = printable(without_secrets(uri))
+            log.error("there is no %s; if only workers see it, add --unchecked", shown)
+    events, transcript_problems = given_events(
+        clips, arguments, frame_stride=arguments.frame_stride
+    )
     send = _send_and_wait if arguments.wait else _send
     is_all_well = bool(events) and send(settings, events)
-    return int(len(clips) < len(given) or not is_all_well)
+    return int(len(clips) < len(given) or bool(transcript_problems) or not is_all_well)
 
 
 def _send(settings: KafkaSettings, events: list[ClipEvent]) -> bool:
