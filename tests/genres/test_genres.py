@@ -133,7 +133,7 @@ def test_scores_depend_on_neither_the_batch_nor_other_threads(shipped):
         assert by_genre(one) == pytest.approx(by_genre(other), abs=0.01)
 
 
-@pytest.mark.parametrize("piece", [MATCH + " ", "a", "足球", "a\u0301\u0316"])
+@pytest.mark.parametrize("piece", [MATCH + " ", "a", "football足球", "a\u0301\u0316"])
 def test_only_the_opening_of_a_huge_transcript_is_read(shipped, piece):
     opening = (piece * MAX_CHARACTERS)[:MAX_CHARACTERS]
     huge = Transcript(opening + " guitar" * 1_000_000)
@@ -285,7 +285,7 @@ def test_a_spreadsheets_table_with_huge_and_empty_cells_is_tagged(command, tmp_p
     long, quiet = printed.splitlines()
     assert (status, quiet) == (0, "quiet\t")
     assert long.startswith("long\tSports 0.")
-    assert "quiet has no words" in caplog.text
+    assert "quiet has no genre: the transcript has no words" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,9 @@ leads = st.sampled_from(
         *["", " https://", '"https://', "<https://", "https:\\\\", "https: //", "lists/https:/"],
     ]
 )
-logins = st.just("") | secrets.map("me:{}@".format) | st.just(f"{SECRET}@")
+logins = (
+    st.just("") | secrets.map("me:{}@".format) | secrets.map(":{}@".format) | st.just(f"{SECRET}@")
+)
 hosts = st.sampled_from(["host", "cdn.example.com", "host:8080", "[::1]:81"])
 paths = st.sampled_from(["", "/", "/a.mp4", "/v/watch", "/a@2x.mp4", "/my talk.mov"])
 marks = st.sampled_from(

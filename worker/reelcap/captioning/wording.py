@@ -181,7 +181,7 @@ def _is_modifier(match: re.Match[str]) -> bool:
         return False
     from lemminflect import getAllLemmas  # It is slow to load, and few sentences come this far.
 
-    lemmas = getAllLemmas(word)
+    lemmas: dict[str, tuple[str, ...]] = getAllLemmas(word)
     if "VERB" not in lemmas:
         return lemmas.keys() != {"ADV"}
     return bool(match["adjective"]) and word in lemmas.get("NOUN", ()) and not word.endswith("ing")

@@ -13,7 +13,8 @@ _SCHEME = r"[a-zA-Z][a-zA-Z0-9+.-]*"
 _URL = re.compile(rf"({_SCHEME})://")
 # This is what stands before the host in a URL, however mistyped.
 _LEAD = re.compile(
-    r"""[\s"'<]*(?:file:(?://)?(?=/[^/])|\w[\w+.-]{1,7}[:;]+\s*[/\\]+|h?t+ps?[:/\\]+|[/\\]{2,})""",
+    r"""[\s"'<]*(?:file:(?://)?(?=/[^/])|\w[\w+.-]{1,7}[:;]+\s*[/\\]+"""
+    r"|h?t+ps?(?::|[/\\]+)|[/\\]{2,})",
     re.IGNORECASE,
 )
 _HOST = re.compile(r"(?:[\w.-]*|\[[\w:.%]*\])(?::\d{0,5})?")

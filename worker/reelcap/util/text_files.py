@@ -15,6 +15,7 @@ MAX_CELL_CHARACTERS = 2**31 - 1  # csv's own limit is less than a long transcrip
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 20  # that may stand above the header
 _BLOCK_BYTES = 2**20
+_OPENING_CHARACTERS = 8  # UTF-16 with no BOM is valid UTF-8, but has a NUL among these.
 # Marks that are there already count too, so that adding one can always be undone.
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 
@@ -31,7 +32,7 @@ def read_lines(path: Path, errors: str = "strict") -> Iterator[str]:
         with path.open("rb") as file:
             blocks = iter(partial(file.read, _BLOCK_BYTES), b"")
             for text in webencodings.iter_decode(blocks, webencodings.UTF8, errors)[0]:
-                if "\0" in text:
+                if not last and "\0" in text[:_OPENING_CHARACTERS]:
                     raise not_text
                 *lines, last = io.StringIO(last + text, newline="")
                 yield from lines
