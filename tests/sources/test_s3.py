@@ -64,6 +64,11 @@ def test_an_object_is_read_only_from_an_allowed_bucket():
     assert refusal(f"s3://clips/{KEY}", trust=Trust([], ["other"])) == "source_forbidden"
 
 
+def test_an_object_says_when_it_last_changed(server):
+    stored = server.client.head_object(Bucket="clips", Key=KEY)["LastModified"]
+    assert SourceOpener().modified_at(f"s3://clips/{KEY}") == stored.timestamp()
+
+
 def test_what_cannot_be_read_has_its_code():
     assert refusal("s3://clips/absent.mp4", trust=TRUST) == "source_not_found"
     assert refusal("s3://clips/", trust=TRUST) == "unsupported_source"

@@ -1,6 +1,7 @@
 """Whether a transcript is in a language that a genre model has learnt."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from reelcap.genres.terms import words_of
 from reelcap.util.scripts import letters_by_script
@@ -15,10 +16,17 @@ _LONG_WORD = 10  # A recogniser may draw one sound out to hundreds of letters.
 
 class Readability:
     def __init__(self, terms: Sequence[str]) -> None:
-        self._words = {term for term in terms if " " not in term}
+        self._terms = terms
+
+    @cached_property
+    def _words(self) -> set[str]:
+        return {term for term in self._terms if " " not in term}
+
+    @cached_property
+    def _scripts(self) -> set[str]:
         letters = letters_by_script("".join(self._words))
         least = _LEAST_SHARE_OF_SCRIPT * letters.total()
-        self._scripts = {script for script, count in letters.items() if count >= least}
+        return {script for script, count in letters.items() if count >= least}
 
     def why_unreadable(self, text: str) -> str | None:
         if not (words := words_of(text)):
