@@ -16,7 +16,8 @@ _UNFINISHED = frozenset(".part .tmp .crdownload".split())
 # Any other suffix, or none, may hide a video, and is left for the decoder to judge.
 _DOCUMENTS = frozenset(
     ".csv .tsv .txt .md .json .jsonl .xml .yaml .yml .ini .log .db .nfo .pdf .html .py .zip "
-    ".doc .docx .xls .xlsx .srt .vtt .ass .sub .aae .xmp .thm .svg .dng".split()
+    ".doc .docx .xls .xlsx .srt .vtt .ssa .ttml .dfxp .smi .sami .sbv "
+    ".ass .sub .aae .xmp .thm .svg .dng".split()
 )
 # These hold thumbnails, previews, snapshots and deleted files. The names are in lower case.
 _SYSTEM_FOLDERS = frozenset(
