@@ -39,14 +39,9 @@ def _caption(generator: SentenceGenerator, *features: np.ndarray) -> str:
 def _second_features(
     runners: dict[Encoder, Callable], pictures: Sequence[Image.Image]
 ) -> list[np.ndarray]:
-    """Gives the bundle's second network as few frames as reelcap does."""
-    found = []
-    for encoder, run in runners.items():
-        places = (np.arange(encoder.max_frames) + 0.5) * len(pictures) // encoder.max_frames
-        found.append(
-            run(np.stack([pictures[int(place)].resize([encoder.side] * 2) for place in places]))
-        )
-    return found
+    """Gives the bundle's second network one frame, as reelcap does."""
+    middle = pictures[len(pictures) // 2]
+    return [run(np.array(middle.resize([e.side] * 2))[None]) for e, run in runners.items()]
 
 
 class Plain:

@@ -7,6 +7,7 @@ train a bundle with it in `Plan.encoders`. The first of those needs a text tower
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from reelcap.errors import UsageError
 from reelcap.util.scripts import LATIN, letters_by_script
@@ -39,7 +40,8 @@ class Encoder:
     # These describe an encoder of frames.
     side: int = 0
     text_tower: "Encoder | None" = None  # Its vectors share this encoder's space.
-    max_frames: int = 0  # Of each shot, for a costly encoder. With 0 it sees all that are chosen.
+    # A costly encoder sees one frame of each shot: the middle one, or the one most like the rest.
+    frames: Literal["all", "middle", "typical"] = "all"
     int8_calibration: Path | None = None  # scripts/calibrate_int8.py writes it.
     blank_examples: Path | None = None  # scripts/make_blank_features.py writes it.
 
@@ -107,7 +109,7 @@ CLIP_VIT = Encoder(
     ),
     width=512,
     side=192,
-    max_frames=1,
+    frames="middle",
 )
 SIGLIP_TEXT = Encoder(
     "siglip2-b16-text-1",
@@ -135,7 +137,7 @@ SIGLIP = Encoder(
     int8_weights=True,
     side=192,  # This names subjects as well as its own 224, for seven tenths of the work.
     text_tower=SIGLIP_TEXT,
-    max_frames=2,
+    frames="typical",
 )
 MINILM = Encoder(
     "minilm-l6-1",

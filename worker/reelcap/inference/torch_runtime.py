@@ -95,7 +95,7 @@ class EncoderRunner:
         self.precision = "f16" if settings.precision == "auto" else "f32"
         dtype = torch.float16 if self.precision == "f16" else torch.float32
         module = load_encoder(encoder).to(self._device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        is_recorded = encoder.side and not encoder.max_frames and self._device.type == "cuda"
+        is_recorded = encoder.side and encoder.frames == "all" and self._device.type == "cuda"
         self._module = _CudaGraphs(module, encoder.side, self._device) if is_recorded else module
         self._joined = self._run if encoder.max_tokens else Batching(self._run)
 

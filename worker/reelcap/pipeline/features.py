@@ -48,10 +48,9 @@ class FeatureExtractor:
             features = self._encode(chunk.frames_rgb, self.convnet)
             weights = chunk.weights * ~is_blank(chunk.frames_rgb, features, self.convnet)
             for encoder in encoders:
-                if encoder == self.convnet:
-                    frames = FrameFeatures(features, weights)
-                else:
-                    rows, shares = _rows_for(encoder, weights)
+                frames = FrameFeatures(features, weights)
+                if encoder != self.convnet:
+                    rows, shares = _rows_for(encoder, frames)
                     frames = FrameFeatures(self._encode(chunk.frames_rgb[rows], encoder), shares)
                 on_features(encoder, chunk.shot_start_seconds, frames)
 
@@ -69,13 +68,15 @@ class FeatureExtractor:
             return self.encode_frames(frames_rgb, encoder)
 
 
-def _rows_for(encoder: Encoder, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Picks the frames for a costly encoder, from those that are not blank, and weighs them."""
-    if not (count := encoder.max_frames):
+def _rows_for(encoder: Encoder, by_convnet: FrameFeatures) -> tuple[np.ndarray, np.ndarray]:
+    """Picks an encoder's frames from those that are not blank, and weighs them."""
+    weights = by_convnet.weights
+    if encoder.frames == "all":
         return np.arange(len(weights)), weights
-    if not weights.any():
-        return np.arange(1), weights[:1]
-    # Each stands for an equal part of the shot, from its middle.
-    middles = weights.sum() * (np.arange(count, dtype=np.float32) + 0.5) / count
-    rows, parts = np.unique(np.searchsorted(weights.cumsum(), middles, "right"), return_counts=True)
-    return rows, weights.sum() * parts.astype(np.float32) / count
+    if encoder.frames == "middle":
+        scores = weights.cumsum() > weights.sum() / 2
+    else:
+        scores = np.where(
+            weights > 0, unit(by_convnet.features) @ by_convnet.weighted_sum(), -np.inf
+        )
+    return scores.argmax(keepdims=True), weights.sum(keepdims=True)
