@@ -31,10 +31,11 @@ _NEEDS: dict[Reranker, tuple[str, str]] = {
 
 
 class Confidence(BaseModel):
-    """A logistic fit over some of the rerankers."""
+    """A fit over some of the rerankers."""
 
     weights: dict[Reranker, float] = Field(min_length=1)
     offset: float
+    link: Literal["logit", "log"] = "logit"  # The weighted sum is this function of the probability.
 
 
 class Manifest(BaseModel):

@@ -86,9 +86,16 @@ def joined(centred: Features) -> np.ndarray:
 def probability_true(named: np.ndarray, truth: Arrays) -> np.ndarray:
     """From the probability that each tag is named to the probability that it is true.
 
-    Much that is true goes unnamed, and more so of "floor" than of "dog".
+    Much that is true goes unnamed, and more so of "floor" than of "dog". All of a scene's tags are
+    less sure if the detector wavers between many rare ones, as it does on footage unlike any it saw.
     """
-    return sigmoid(truth["slope"] * logit(named) + truth["offsets"])
+    of_scene = truth["of_ambiguity"] * ambiguity(named, truth["is_rare"])
+    return sigmoid(truth["slopes"] * logit(named) + truth["offsets"] + of_scene)
+
+
+def ambiguity(named: np.ndarray, is_rare: np.ndarray) -> np.ndarray:
+    """(..., tags) -> (..., 1)."""
+    return np.asarray(np.log((named * (1 - named) * is_rare).sum(-1, keepdims=True) + 0.1))
 
 
 class ConceptTagger:

@@ -149,4 +149,5 @@ def by_outside_tags(
 def confidences(scores: Scores, bundle: Bundle) -> np.ndarray:
     """Returns the probability that each sentence claims nothing false."""
     fit = bundle.manifest.confidence
-    return sigmoid(weighted_sum(scores, fit.weights) + fit.offset)
+    totals = weighted_sum(scores, fit.weights) + fit.offset
+    return sigmoid(totals) if fit.link == "logit" else np.exp(np.minimum(totals, 0))

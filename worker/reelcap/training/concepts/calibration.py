@@ -8,19 +8,15 @@ from sklearn.linear_model import LogisticRegression
 
 from reelcap.bundles.captioner_bundle import Confidence
 from reelcap.bundles.lexicon import Lexicon
-from reelcap.captioning.concepts import probability_true
+from reelcap.captioning.concepts import ambiguity
 from reelcap.captioning.labels import label_signals
 from reelcap.errors import UsageError
 from reelcap.training.concepts.tables import Judgement
 from reelcap.util.arrays import Arrays, logit
 
-UNFITTED_CONFIDENCE = Confidence(weights={"truth": 1}, offset=2)
-_OFFSET_SPREAD = 0.75  # It is how far one tag's odds are expected to lie from the others'.
+_OFFSET_SPREAD = 0.75  # It is how far one tag's log odds are expected to lie from the others'.
+_RARE_FREQUENCY = 0.017
 _LABEL_PAIRS = 300_000
-
-
-def unfitted_truth(tag_count: int) -> Arrays:
-    return {"slope": np.ones(1, np.float32), "offsets": np.zeros(tag_count, np.float32)}
 
 
 def fit_truth(
@@ -28,38 +24,44 @@ def fit_truth(
     detected: Mapping[str, np.ndarray],
     frequencies: np.ndarray,
     lexicon: Lexicon,
-) -> tuple[Arrays, Confidence]:
-    """`detected` has each clip's (tags,) probabilities, by a probe that has not seen the clip."""
+) -> Arrays:
+    """`detected` has each clip's (tags,) probabilities, by a probe that has not seen the clip.
 
-    def tag_ids(text: str) -> list[int]:
-        return sorted({lexicon.tag_ids[tag] for tag in lexicon.tags_in(text)})
+    With no judgements, a tag counts as true exactly as often as it is named.
+    """
+    is_rare, commonness = frequencies < _RARE_FREQUENCY, np.log(frequencies + 1e-4) / 3 + 1.5
+    slopes, offsets, of_ambiguity = np.ones_like(frequencies), np.zeros_like(frequencies), 0.0
+    if judgements:
+        verdicts = _word_verdicts([j for j in judgements if j.clip_id in detected], lexicon)
+        tags = np.array([tag for _, tag in verdicts])
+        named = logit(np.array([detected[clip_id][tag] for clip_id, tag in verdicts]))
+        scenes = [ambiguity(detected[clip_id], is_rare)[0] for clip_id, _ in verdicts]
+        shared = np.column_stack([named, named * commonness[tags], commonness[tags], scenes])
+        own = _OFFSET_SPREAD * sparse.eye(len(frequencies), format="csr")[tags]
+        fit = LogisticRegression(max_iter=1000).fit(
+            sparse.hstack([shared, own]), [*verdicts.values()]
+        )
+        slope, slope_of_common, of_common, of_ambiguity = fit.coef_[0, :4]
+        slopes = slope + slope_of_common * commonness
+        offsets = fit.intercept_ + of_common * commonness + _OFFSET_SPREAD * fit.coef_[0, 4:]
+    floats = {"slopes": slopes, "offsets": offsets, "of_ambiguity": [of_ambiguity]}
+    return {"is_rare": is_rare} | {name: np.array(floats[name], np.float32) for name in floats}
 
-    judged = [each for each in judgements if each.clip_id in detected]
-    verdicts = {(j.clip_id, tag): True for j in judged for tag in tag_ids(j.text)}
-    verdicts |= {(j.clip_id, tag): False for j in judged for tag in tag_ids(j.false_words)}
-    sentences = [each for each in judged if each.is_sentence]
-    if len({each.is_false for each in sentences}) < 2 or all(verdicts.values()):
-        raise UsageError("the judgements need true and false captions of the training clips")
 
-    tags = np.array([tag for _, tag in verdicts])
-    log_frequencies = np.log(frequencies + 1e-4)
-    named = logit(np.array([detected[clip_id][tag] for clip_id, tag in verdicts]))
-    own = _OFFSET_SPREAD * sparse.eye(len(frequencies), format="csr")[tags]
-    inputs = sparse.hstack([np.column_stack([named, log_frequencies[tags]]), own])
-    fit = LogisticRegression(max_iter=1000).fit(inputs, list(verdicts.values()))
-    slope, of_frequency, *own_offsets = fit.coef_[0]
-    offsets = (
-        fit.intercept_ + of_frequency * log_frequencies + _OFFSET_SPREAD * np.array(own_offsets)
-    )
-    truth = {"slope": np.array([slope], np.float32), "offsets": offsets.astype(np.float32)}
+def fit_confidence(judgements: Sequence[Judgement], lexicon: Lexicon) -> Confidence:
+    """A caption is true if all its words are, and if it does not put them together wrongly."""
+    of_true_words = [j for j in judgements if j.is_sentence and not lexicon.tags_in(j.false_words)]
+    share = (sum(not j.is_false for j in of_true_words) + 19) / (len(of_true_words) + 20)
+    return Confidence(weights={"truth": 1}, offset=round(np.log(share), 3), link="log")
 
-    scores = [
-        [np.log(probability_true(detected[each.clip_id], truth)[tag_ids(each.text)]).sum()]
-        for each in sentences
-    ]
-    fit = LogisticRegression().fit(scores, [not each.is_false for each in sentences])
-    weight, offset = round(fit.coef_[0, 0], 3), round(fit.intercept_[0], 3)
-    return truth, Confidence(weights={"truth": weight}, offset=offset)
+
+def _word_verdicts(judged: Sequence[Judgement], lexicon: Lexicon) -> dict[tuple[str, int], bool]:
+    ids = lexicon.tag_ids
+    verdicts = {(j.clip_id, ids[tag]): True for j in judged for tag in lexicon.tags_in(j.text)}
+    verdicts |= {(j.clip_id, ids[t]): False for j in judged for t in lexicon.tags_in(j.false_words)}
+    if len({*verdicts.values()}) < 2:
+        raise UsageError("the judgements need both true and false words of the training clips")
+    return verdicts
 
 
 def fit_label_scores(cosines: np.ndarray, true: np.ndarray, seed: int) -> np.ndarray:

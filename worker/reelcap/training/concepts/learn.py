@@ -119,14 +119,11 @@ class ConceptLearner:
         arrays, detected = detector.fit_detector(
             examples, unit(vectors - vectors.mean(0)), self._seed
         )
-        truth, confidence = (
-            calibration.unfitted_truth(len(vectors)),
-            calibration.UNFITTED_CONFIDENCE,
+        judgements, by_clip = (
+            self._data.judgements,
+            dict(zip(self._clip_ids, detected, strict=True)),
         )
-        if judgements := self._data.judgements:
-            by_clip = dict(zip(self._clip_ids, detected, strict=True))
-            frequencies = arrays["probe.frequencies"]
-            truth, confidence = calibration.fit_truth(judgements, by_clip, frequencies, lexicon)
+        truth = calibration.fit_truth(judgements, by_clip, arrays["probe.frequencies"], lexicon)
 
         cosines = ZeroShot(subset(arrays, "zero-shot")).cosines(examples.centred)
         true = np.maximum(probability_true(detected, truth) * (detected > 0.05), examples.named)
@@ -145,16 +142,18 @@ class ConceptLearner:
                 "probabilities": np.take_along_axis(scenes, best, 1).astype(np.float16),
             },
         }
-        return {**arrays, **nest(parts)}, detected, confidence
+        return {**arrays, **nest(parts)}, detected, calibration.fit_confidence(judgements, lexicon)
 
     def _extend(self, base: Bundle) -> tuple[Arrays, np.ndarray, Confidence]:
         old, new_tags = base.arrays, self._lexicon.tags[len(base.lexicon.tags) :]
         vectors = unit(self._tag_vectors(new_tags) - old["means.label"])
         arrays, detected = detector.extend_detector(old, self._examples, vectors)
+        added = (0, len(new_tags))
         longer = {
-            "truth.offsets": np.pad(old["truth.offsets"], (0, len(new_tags)), "median"),
-            "tags.is_listed": np.pad(old["tags.is_listed"], (0, len(new_tags)), constant_values=1),
+            name: np.pad(old[name], added, "median") for name in ("truth.slopes", "truth.offsets")
         }
+        longer["truth.is_rare"] = np.pad(old["truth.is_rare"], added)
+        longer["tags.is_listed"] = np.pad(old["tags.is_listed"], added, constant_values=True)
         return {**old, **arrays, **longer}, detected, base.manifest.confidence
 
     def _tag_vectors(self, tags: Sequence[str]) -> np.ndarray:
