@@ -6,8 +6,10 @@ import shutil
 import numpy as np
 import pytest
 
-from harness.speech import RATE, music, speak, write_video
+from harness.speech import PCM, RATE, music, speak, write_video
 from reelcap import Captioner, ClipEvent, cli
+from reelcap.video.decoder_pool import _Decoder
+from reelcap.video.protocol import SoundRequest
 from tests.conftest import CAT
 
 MATCH = "The striker scored in the last minute, and the home team won the championship."
@@ -44,12 +46,47 @@ def test_music_alone_gives_a_reason_and_no_genre(speech_captioner, ffmpeg, tmp_p
     assert result.warnings == ["no genres: no speech was heard"]
 
 
-def test_sound_that_cannot_be_read_spares_the_caption(speech_captioner, ffmpeg):
-    nine_channels = "|".join("0" * 9)
-    video = ffmpeg(f"-f lavfi -i aevalsrc={nine_channels}:d=2 -c:v copy -c:a pcm_s16le", "a.mkv")
+@pytest.mark.parametrize(
+    "mixing",
+    [
+        "-filter_complex [1]pan=stereo|c0=c0|c1=-1*c0",
+        "-filter_complex [1][2]amerge,pan=stereo|c0=c0+2*c1|c1=2*c1-c0",
+        "-filter_complex [1]pan=5.1|LFE=c0",
+        "-f lavfi -i anullsrc=d=1 -map 0:v -map 3 -map 1",
+        "-map 0:v -map 2 -map 1",
+    ],
+    ids=["antiphase", "antiphase under music", "LFE", "after silence", "after music"],
+)
+def test_speech_is_heard_in_any_track_or_channel(speech_captioner, ffmpeg, tmp_path, mixing):
+    speak(MATCH, "rms").tofile(tmp_path / "speech")
+    music(5, np.random.default_rng(0)).tofile(tmp_path / "music")
+    inputs = " ".join(f"{' '.join(PCM)} -i {tmp_path / name}" for name in ("speech", "music"))
+    video = ffmpeg(f"{inputs} {mixing} -c:v copy -c:a pcm_s16le", "a.mov")
+    assert "striker" in speech_captioner.caption(video).transcript
+
+
+@pytest.mark.parametrize("deaths", [1, 2])
+def test_a_decoder_that_dies_on_sound_is_replaced_once_and_spares_the_caption(
+    speech_captioner, ffmpeg, tmp_path, monkeypatch, deaths
+):
+    begin, lives = _Decoder.begin, iter(range(deaths))
+
+    def begin_and_die(decoder, file, request, cancelled):
+        if isinstance(request, SoundRequest) and next(lives, None) is not None:
+            decoder.is_ready = True
+            decoder.process.kill()
+        begin(decoder, file, request, cancelled)
+
+    monkeypatch.setattr(_Decoder, "begin", begin_and_die)
+    video = write_video(tmp_path / "a.mp4", speak(MATCH + " Yes." * deaths, "rms"))
     result = speech_captioner.caption(video)
-    assert ("cat" in result.caption, result.genres) == (True, [])
-    assert result.warnings[0].startswith("no genres: the sound cannot be read")
+    assert result.caption
+    if deaths == 1:
+        assert "striker" in result.transcript
+    else:
+        assert result.warnings[0].startswith(
+            "no genres: the sound cannot be read (the decoder died"
+        )
 
 
 @pytest.mark.parametrize("transcript", ["", "..."])

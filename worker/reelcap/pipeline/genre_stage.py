@@ -1,6 +1,7 @@
 """A clip's genres: from the transcript that its event gives, or else from its own sound."""
 
 import threading
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,7 +16,7 @@ from reelcap.metrics import timed
 from reelcap.settings import PipelineSettings
 from reelcap.sources.opener import Media
 from reelcap.speech.transcripts import Transcript, transcript_of
-from reelcap.video.decoder_pool import DecoderPool
+from reelcap.video.decoder_pool import DECODER_ATTEMPTS, DecoderLost, DecoderPool
 from reelcap.video.protocol import SoundRequest
 
 
@@ -33,18 +34,42 @@ class GenreStage:
     def transcribe(
         self, media: Media, window: SoundRequest, cancelled: threading.Event
     ) -> CachedSpeech:
+        """Goes through the clip's mixes until one has speech."""
+        has_sound, mix, mixes = False, 0, 1
+        while mix < mixes:
+            try:
+                windows, mixes = self._recognise(media, replace(window, mix=mix), cancelled)
+            except BadClip as error:  # the picture still deserves its caption
+                return CachedSpeech(
+                    has_sound=True, transcript=Transcript(""), failure=error.message
+                )
+            if any(windows):
+                return CachedSpeech(has_sound=True, transcript=transcript_of(windows))
+            has_sound, mix = has_sound or bool(windows), mix + 1
+        return CachedSpeech(has_sound=has_sound, transcript=transcript_of([]))
+
+    def _recognise(
+        self,
+        media: Media,
+        request: SoundRequest,
+        cancelled: threading.Event,
+        attempts: int = DECODER_ATTEMPTS,
+    ) -> tuple[list[Hypotheses], int]:
+        """Gives the hypotheses of each window of one mix, and the number of mixes."""
         windows: list[Hypotheses] = []
 
         @timed("speech")
         def recognise(sound: np.ndarray) -> None:
-            windows.append(self._inference.recognise(sound))
+            windows.append(self._inference.recognise(sound) if sound.any() else [])
 
         try:
             with timed("decode"):
-                self._decoders.decode_sound(media.file, window, cancelled, recognise)
-        except BadClip as error:  # the picture still deserves its caption
-            return CachedSpeech(has_sound=True, transcript=Transcript(""), failure=error.message)
-        return CachedSpeech(has_sound=bool(windows), transcript=transcript_of(windows))
+                mixes = self._decoders.decode_sound(media.file, request, cancelled, recognise)
+        except DecoderLost:
+            if attempts == 1:
+                raise
+            return self._recognise(media, request, cancelled, attempts - 1)
+        return windows, mixes
 
     def with_genres(
         self, caption: CaptionEvent, event: ClipEvent, speech: CachedSpeech | None

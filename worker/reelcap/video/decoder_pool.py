@@ -20,12 +20,13 @@ from reelcap.util.processes import start_child, usable_cores
 from reelcap.video import protocol
 from reelcap.video.protocol import FrameChunk, OnProgress, Progress, Request, VideoFacts
 
+DECODER_ATTEMPTS = 2  # The first decoder may have been killed by something else.
 _TICK_SECONDS = 0.1
 _START_SECONDS = 60
 _SLOW_SECONDS = 2  # a clip that holds a decoder for longer no longer keeps others waiting
 _SLOW_DECODERS_PER_CORE = 5  # more than one partition can fill; few enough to bound memory
 
-Answer = FrameChunk | np.ndarray | Progress | VideoFacts | BadClip | None
+Answer = FrameChunk | np.ndarray | Progress | VideoFacts | BadClip | int | None
 
 
 class DecoderLost(BadClip):
@@ -111,7 +112,7 @@ class DecoderPool:
         on_progress: OnProgress = lambda position_seconds: None,
     ) -> VideoFacts:
         facts = self._ask(file, sampling, cancelled, on_chunk, on_progress)
-        assert facts
+        assert isinstance(facts, VideoFacts)
         return facts
 
     def decode_sound(
@@ -120,8 +121,11 @@ class DecoderPool:
         window: protocol.SoundRequest,
         cancelled: threading.Event,
         on_sound: Callable[[np.ndarray], None],
-    ) -> None:
-        self._ask(file, window, cancelled, on_sound)
+    ) -> int:
+        """Returns how many mixes the clip has."""
+        mixes = self._ask(file, window, cancelled, on_sound)
+        assert isinstance(mixes, int)
+        return mixes
 
     def stills(
         self, file: BinaryIO, times: protocol.StillsRequest, cancelled: threading.Event
@@ -137,7 +141,7 @@ class DecoderPool:
         cancelled: threading.Event,
         on_part: Callable[[Any], None],
         on_progress: OnProgress = lambda position_seconds: None,
-    ) -> VideoFacts | None:
+    ) -> VideoFacts | int | None:
         """`on_part` runs one part behind, so a short clip frees its decoder before inference."""
         held: FrameChunk | np.ndarray | None = None
         with self._lease(cancelled) as decoder:

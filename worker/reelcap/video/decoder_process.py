@@ -24,7 +24,7 @@ from reelcap.video.protocol import (
 )
 from reelcap.video.sampling import Sampler, stills, too_long
 from reelcap.video.shots import chunks
-from reelcap.video.sound import sound_windows
+from reelcap.video.sound import count_mixes, sound_windows
 
 _PROGRESS_SECONDS = 0.5
 
@@ -38,15 +38,15 @@ def answers(
             with closing(open_sampler(request)) as sampler:
                 yield from chunks(sampler, request.every_sample)
                 yield sampler.facts()
-        case SoundRequest(start_seconds, end_seconds):
+        case SoundRequest(start_seconds, end_seconds, mix):
 
             def within_limit(position_seconds: float) -> None:  # sound can outlast the picture
                 if position_seconds > start_seconds + max_seconds + 1:
                     raise too_long(max_seconds)
                 on_packet(position_seconds)
 
-            yield from sound_windows(file, start_seconds, end_seconds, within_limit)
-            yield None
+            yield from sound_windows(file, start_seconds, end_seconds, within_limit, mix)
+            yield count_mixes(file)
         case StillsRequest():
             yield from stills(open_sampler, request)
             yield None

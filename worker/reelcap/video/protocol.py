@@ -27,6 +27,7 @@ class SoundRequest:
 
     start_seconds: float = 0.0
     end_seconds: float | None = None
+    mix: int = 0  # A clip's tracks and channels give several, and speech is likeliest in the first.
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class VideoFacts:
-    """The last message for a `Sampling`. For other requests it is None."""
+    """The last message for a `Sampling`. For sound it is the number of mixes, and else None."""
 
     duration_seconds: float
     end_seconds: float  # of the part that was sampled

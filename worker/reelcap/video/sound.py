@@ -1,7 +1,9 @@
 """A clip's sound, in the windows that Whisper reads. Runs in a decoder."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import groupby, islice
+from operator import itemgetter
 from typing import BinaryIO
 
 import av
@@ -16,17 +18,59 @@ from reelcap.video.protocol import OnProgress
 _CUT_WITHIN_SAMPLES = 5 * SOUND_RATE  # of a full window's end; a short one costs nearly as much
 _PAUSE_SAMPLES = SOUND_RATE // 5
 _SEEK_EARLY_SECONDS = 1  # a decoder needs a run-up, and sound may be stored ahead of its picture
+_MAX_TRACKS = 16  # A broadcast master has this many.
+_ASIDES = Disposition.comment | Disposition.visual_impaired
+_MIXED_FRAMES = 50  # They last about a second, which is enough to tell whether channels cancel.
+_CANCELLED_ENERGY = 0.25  # Unrelated channels keep all of their energy in their sum.
+
+_Layout = tuple[str, ...]  # These are the names of the channels.
+_ToMono = Callable[[np.ndarray, _Layout], np.ndarray]  # (samples, channels) -> (samples,)
 
 
 def sound_windows(
-    file: BinaryIO, start_seconds: float, end_seconds: float | None, on_packet: OnProgress
+    file: BinaryIO,
+    start_seconds: float,
+    end_seconds: float | None,
+    on_packet: OnProgress,
+    mix: int = 0,
 ) -> Iterator[np.ndarray]:
     """Yields (samples,) int16, mono at 16 kHz, up to 30 s each, or nothing if there is no sound."""
     with open_container(file) as container:
-        if streams := [stream for stream in container.streams.audio if stream.codec_context]:
-            stream = max(streams, key=lambda s: bool(s.disposition & Disposition.default))
+        for stream, to_mono in _mixes(container)[mix : mix + 1]:
             frames = _timed_frames(container, stream, start_seconds, on_packet)
-            yield from _windows(_samples(frames, start_seconds, end_seconds))
+            yield from _windows(_mixed(_samples(frames, start_seconds, end_seconds), to_mono))
+
+
+def count_mixes(file: BinaryIO) -> int:
+    with open_container(file) as container:
+        return len(_mixes(container))
+
+
+def _mixes(container: InputContainer) -> list[tuple[av.AudioStream, _ToMono]]:
+    """Lists where speech may be, likeliest first: in each track, and then between its channels."""
+    tracks = sorted(
+        (stream for stream in container.streams.audio if stream.codec_context),
+        key=lambda s: (not s.disposition & Disposition.default, bool(s.disposition & _ASIDES)),
+    )[:_MAX_TRACKS]
+    differences = [(track, _difference) for track in tracks if track.channels == 2]
+    return [*((track, _downmix) for track in tracks), *differences]
+
+
+def _downmix(channels: np.ndarray, layout: _Layout) -> np.ndarray:
+    """Where channels cancel each other, as they do if one is wired backwards, it takes just one."""
+    # Dialogue is in the centre channel.
+    weights = np.array([1 + (name == "FC") for name in layout], np.float32)
+    weighted = channels * (weights / weights.sum())
+    mono, energies = weighted.sum(1), np.square(weighted).sum(0)
+    if np.square(mono).sum() < _CANCELLED_ENERGY * energies.sum():
+        # The first loud one stays the same from block to block, as the loudest would not.
+        return channels[:, np.argmax(energies > energies.max() / 2)]
+    return np.asarray(mono)
+
+
+def _difference(channels: np.ndarray, _: _Layout) -> np.ndarray:
+    """Holds a voice that a downmix cancels, without the music that hides its cancelling."""
+    return np.asarray((channels[:, 0] - channels[:, -1]) / 2)
 
 
 def _timed_frames(
@@ -64,16 +108,25 @@ def _frames_by_packet(
 
 def _samples(
     frames: Iterable[tuple[float, av.AudioFrame]], start_seconds: float, end_seconds: float | None
-) -> Iterator[np.ndarray]:
+) -> Iterator[tuple[_Layout, np.ndarray]]:
+    """Yields (samples, channels) at 16 kHz."""
     form = None
     for seconds, frame in frames:
         if end_seconds is not None and seconds >= end_seconds:
             return
         if form != (form := (frame.format.name, frame.layout.name, frame.sample_rate)):
-            resampler = av.AudioResampler("s16", "mono", SOUND_RATE)  # it takes only one form
-        for mono in resampler.resample(frame):
-            times = seconds + np.arange(mono.samples) / SOUND_RATE
-            yield mono.to_ndarray()[0, (start_seconds <= times) & (times < (end_seconds or np.inf))]
+            resampler = av.AudioResampler("s16", frame.layout, SOUND_RATE)  # it takes only one form
+            layout = tuple(channel.name for channel in frame.layout.channels)
+        for resampled in resampler.resample(frame):
+            channels = resampled.to_ndarray().reshape(-1, len(layout))
+            times = seconds + np.arange(len(channels)) / SOUND_RATE
+            yield layout, channels[(start_seconds <= times) & (times < (end_seconds or np.inf))]
+
+
+def _mixed(pieces: Iterable[tuple[_Layout, np.ndarray]], to_mono: _ToMono) -> Iterator[np.ndarray]:
+    for layout, alike in groupby(pieces, itemgetter(0)):
+        while block := [channels for _, channels in islice(alike, _MIXED_FRAMES)]:
+            yield to_mono(np.concatenate(block, dtype=np.float32), layout).astype(np.int16)
 
 
 def _windows(pieces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
