@@ -1,5 +1,6 @@
 """Small clips and bundles, made on the spot for the tests and the benchmarks."""
 
+import os
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -44,6 +45,15 @@ def _photos() -> list[np.ndarray]:
         with av.open(path) as container:
             photos.append(next(container.decode()).to_ndarray(format="rgb24"))
     return photos
+
+
+def damage(path: Path) -> None:
+    """Zeroes a part in the middle, as a bad disk might, and leaves the size and the times alone."""
+    status = path.stat()
+    with path.open("r+b") as file:
+        file.seek(status.st_size // 2)
+        file.write(bytes(min(2**21, status.st_size // 4)))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def other_bundle(folder: Path, word: str = "a") -> Bundle:

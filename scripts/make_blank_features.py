@@ -12,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 
 from reelcap.bundles.encoders import ENCODERS
-from reelcap.inference.local import load_runner
+from reelcap.inference.local import load_frame_encoder
 from reelcap.settings import RuntimeSettings
 from reelcap.util.arrays import unit
 from reelcap.util.pictures import colour_grid
@@ -50,7 +50,7 @@ def plain_frames() -> Iterator[av.VideoFrame]:
 
 if __name__ == "__main__":
     encoder = ENCODERS[sys.argv[1]]
-    encode = load_runner(encoder, "cpu", RuntimeSettings(precision="f32"))
+    encode = load_frame_encoder(encoder, "cpu", RuntimeSettings(precision="f32"))
     plain, cards = (
         np.stack([PictureMaker(encoder.side).picture(frame) for frame in frames])
         for frames in (plain_frames(), patterns())

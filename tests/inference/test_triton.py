@@ -1,5 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,12 +11,17 @@ from tritonclient.utils import InferenceServerException
 from harness import services
 from harness.deployment import until
 from harness.fixtures import mosaic
+from reelcap import ClipEvent
 from reelcap.bundles.encoders import CLIP_RESNET
+from reelcap.cache.stores import MemoryStore
 from reelcap.errors import BadClip, ServiceCrashed, ServiceDown
+from reelcap.inference.known_answers import WrongAnswer
 from reelcap.inference.local import LocalInference
-from reelcap.inference.triton.client import TritonInference
+from reelcap.inference.triton.client import TritonInference, _Server
+from reelcap.pipeline.pipeline import Pipeline
 from reelcap.settings import InferenceSettings, WorkerSettings
-from tests.conftest import needing_services
+from reelcap.stream import doctor
+from tests.conftest import CAT, needing_services
 from tests.frames import SIDE
 
 FRAMES = np.stack([mosaic(seed, SIDE, SIDE) for seed in range(3)])
@@ -68,7 +75,43 @@ def test_one_server_down_among_several_is_passed_over(triton, bundle):
     inference = connect(bundle, f"127.0.0.1:{closed_port}", triton.address)
     assert all(answers(inference) for _ in range(3))
     with pytest.raises(ServiceDown, match=str(closed_port)):
-        connect(bundle, f"127.0.0.1:{closed_port}").precision()
+        connect(bundle, f"127.0.0.1:{closed_port}").precision(bundle.convnet)
+
+
+def spoil(monkeypatch, model, tensor, change):
+    """Makes one output of one model wrong on its way from Triton."""
+    infer = _Server._infer
+
+    def spoilt(server, name, *arguments, **arrays):
+        read = infer(server, name, *arguments, **arrays).as_numpy
+        return Mock(as_numpy=lambda n: change(read(n)) if (name, n) == (model, tensor) else read(n))
+
+    monkeypatch.setattr(_Server, "_infer", spoilt)
+
+
+@pytest.mark.parametrize(
+    ("model", "tensor", "change"),
+    [
+        ("frame_encoder", "features", lambda rows: np.roll(rows, 1, 1)),
+        ("frame_encoder", "features", lambda rows: np.vstack([rows[:-1], np.nan * rows[-1:]])),
+        ("captioner", "log_probabilities", lambda scores: scores - 0.1),
+        ("text_encoder", "vectors", np.zeros_like),
+        ("speech_recogniser", "hypotheses", lambda _: np.array([[b"[]"]])),
+    ],
+    ids=["frames", "end of a batch", "LSTM", "text", "speech"],
+)
+def test_a_triton_that_computes_wrongly_gets_nothing_stored_or_published_and_fails_the_doctor(
+    triton, bundle, monkeypatch, model, tensor, change
+):
+    spoil(monkeypatch, model, tensor, change)
+    settings = WorkerSettings(triton_url=triton.address, speech=model == "speech_recogniser")
+    inference, store = TritonInference(bundle, settings), Mock(wraps=MemoryStore())
+    event = ClipEvent(clip_id="cat", uri=str(CAT), labels=["cat"])
+    with closing(Pipeline(settings, bundle, inference, store)) as pipeline:
+        until(lambda: isinstance(pipeline.submit(event).outcome.exception(), WrongAnswer))
+    assert model == "text_encoder" or not store.write.called  # No entry holds a text's vector.
+    *_, finding = doctor._models(settings)
+    assert (finding.verdict, finding.subject) == ("FAIL", "known answers")
 
 
 def test_serve_speaks_tls_restarts_a_dead_model_and_leaves_nothing(bundle, tmp_path):

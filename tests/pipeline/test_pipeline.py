@@ -1,8 +1,9 @@
 import shutil
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import ExitStack, closing
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 from redis import Redis
 
@@ -103,9 +104,24 @@ def test_a_hit_under_a_new_name_runs_no_network_and_equals_the_miss(caption, inf
 def test_another_window_stride_or_precision_is_a_miss(caption, inference):
     for fields in [{}, {"start_seconds": 1}, {"end_seconds": 2}, {"frame_stride": 20}]:
         caption(**fields)
-    inference.precision = lambda: "other"
+    inference.precision = lambda encoder: "other"
     caption()
     assert inference.calls["encode_frames"] == 5
+
+
+def test_another_precision_of_the_second_encoder_is_a_miss_for_it_alone(
+    make_caption, inference, bundle
+):
+    second, encoded = bundle.second_network, []
+    inference.encode_frames = lambda frames, encoder: (
+        encoded.append(encoder) or np.ones((len(frames), encoder.width), np.float32)
+    )
+    uses_second = second in bundle.encoders({})
+    caption = make_caption(**{} if uses_second else {"rerankers": "second-similarity"})
+    for precision in ("int8", "f32"):
+        inference.precision = defaultdict(str, {second: precision}).__getitem__
+        caption()
+    assert encoded == [bundle.convnet, second, second]
 
 
 def test_features_outlive_a_new_lstm_but_sentences_do_not(make_caption, inference, tmp_path):

@@ -1,7 +1,13 @@
+import ctypes
+import platform
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
 from math import log
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import jiwer
 import numpy as np
@@ -72,6 +78,32 @@ class TestRecogniser:
         sounds = [speak("Good morning."), speak("See you soon.")]
         with ThreadPoolExecutor(2) as pool:
             assert list(pool.map(recognise, sounds)) == list(map(recognise, sounds))
+
+    def test_likely_words_are_kept_however_high_no_speech_prob_is(self, recognise):
+        ids = [recognise._tokenizer.encode(" Good morning.", add_special_tokens=False).ids]
+        likely = SimpleNamespace(no_speech_prob=0.9, sequences_ids=ids, scores=[-0.2])
+        unlikely = SimpleNamespace(no_speech_prob=0.9, sequences_ids=ids, scores=[-1.2])
+        assert recognise._credible_texts(likely)[0][0] == "Good morning."
+        assert recognise._credible_texts(unlikely) == []
+
+    def test_a_whisper_that_cannot_translate_hands_on_other_languages_alone(
+        self, recognise, monkeypatch
+    ):
+        monkeypatch.setattr(recognise, "_translator", lambda _: [("translated", 0)])
+        assert "morning" in recognise(speak("Good morning."))[0][0]
+        in_spanish = Mock(wraps=recognise._whisper, detect_language=lambda _: [[("<|es|>", 1)]])
+        monkeypatch.setattr(recognise, "_whisper", in_spanish)
+        assert recognise(speak("Good morning.")) == [("translated", 0)]
+
+    @pytest.mark.skipif(
+        (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="no CUDA in this wheel"
+    )
+    @pytest.mark.usefixtures("recognise")
+    def test_the_cublas_that_ctranslate2_opens_is_installed_and_found(self):
+        (library,) = [f for f in metadata.files("ctranslate2") if "libctranslate2" in f.name]
+        (name,) = set(re.findall(rb"libcublas\.so\.\d+", library.read_binary()))
+        whisper.load_cublas()
+        assert ctypes.CDLL(name.decode()).cublasCreate_v2
 
     def test_a_loop_is_not_a_transcript(self, recognise):
         assert recognise(speak("Come on, come on. " * 7, "rms")) == []
@@ -160,6 +192,12 @@ class TestSoundWindows:
         inputs = "-f lavfi -i sine=300:d=1 -f lavfi -i sine=900:d=1 -map 0 -map 1"
         path = ffmpeg(f"{inputs} -disposition:0 0 -disposition:1 default", "a.mka", source=None)
         assert hertz(windows_of(path)[0]) == pytest.approx(900, abs=2)
+
+    def test_channels_that_cancel_for_a_while_lose_nothing(self, ffmpeg):
+        tone = "0.5*sin(2*PI*300*t)"
+        source = f"-f lavfi -i aevalsrc={tone}|{tone}*sgn(10-t):d=20"
+        (window,) = windows_of(ffmpeg(source, "a.mka", source=None))
+        assert np.median([second.std() for second in np.array_split(window, 20)][11:]) > 10_000
 
     def test_rate_channels_and_clock_may_change(self, ffmpeg, tmp_path):
         first = ffmpeg("-f lavfi -i sine=300:d=4 -ar 48000 -ac 2", "1.ts", source=None)

@@ -1,10 +1,12 @@
+import os
+
 import av
 import numpy as np
 import pytest
 
-from harness.fixtures import write_clip
+from harness.fixtures import damage, write_clip
 from reelcap import ClipEvent
-from reelcap.bundles.encoders import CLIP_RESNET, CLIP_VIT
+from reelcap.bundles.encoders import CLIP_RESNET, CLIP_VIT, MINILM
 from reelcap.settings import TrainSettings
 from reelcap.training import features
 from reelcap.video.protocol import Sampling
@@ -33,6 +35,20 @@ def test_training_drops_the_black_frames_that_serving_drops(captioner, tmp_path,
     event = ClipEvent(clip_id="a", uri=str(clips["mostly-black"]), include_embedding=True)
     (trained_on,) = features.pool(found["mostly-black"][:1])
     assert trained_on @ captioner.caption(event).embedding > 0.999
+
+
+@pytest.mark.parametrize("harm", [damage, lambda path: os.truncate(path, 0)], ids=["zeroed", "cut"])
+def test_damaged_features_are_made_again(entries, harm):
+    texts = features.TextVectors(MINILM, TrainSettings())
+
+    def arrays():
+        (frames,) = features.clip_features({"cat": CAT}, [CLIP_RESNET], TrainSettings())["cat"]
+        return [frames.features, texts.encode(["a cat"]), texts.of_videos({"cat": ["a cat"]})]
+
+    expected = arrays()
+    for entry in entries.iterdir():
+        harm(entry)
+    assert all(map(np.array_equal, arrays(), expected))
 
 
 def test_features_of_another_choice_of_frames_are_not_reused(entries, monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from harness.deployment import until
-from harness.fixtures import still_clip
+from harness.fixtures import damage, still_clip
 from reelcap import Captioner, ClipEvent, cli
 from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.method import PAPER_CHANNELS
@@ -66,7 +66,7 @@ def in_triton(triton, model_store):
 
         def is_ready():
             try:
-                return inference.precision()
+                return inference.precision(bundle.convnet)
             except ServiceDown:
                 return False
 
@@ -174,9 +174,9 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, monkey
     resumed = run(tmp_path / "checkpoint")
     assert steps_run == list(range(20))
     assert torch.equal(resumed, run(None))
-    (tmp_path / "checkpoint").write_bytes(b"damaged")
-    with pytest.raises(UsageError, match="delete it"):
-        run(tmp_path / "checkpoint")
+    damage(tmp_path / "checkpoint")
+    assert torch.equal(resumed, run(tmp_path / "checkpoint"))
+    assert steps_run == 3 * list(range(20))
 
 
 def test_a_video_that_comes_again_in_fine_tuning_is_not_its_own_neighbour(bundle):

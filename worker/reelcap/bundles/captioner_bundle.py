@@ -16,6 +16,7 @@ from reelcap.errors import UsageError
 from reelcap.util.arrays import Arrays, subset
 
 LSTM_UNITS = 512
+WORDS_PER_BEAM = 24  # The search chooses among this many next words.
 # For some rerankers, the part of a bundle that they read, and which bundles have it.
 _WITH_NEIGHBOURS = "a bundle with neighbours, such as the model msrvtt"
 _NEEDS: dict[Reranker, tuple[str, str]] = {

@@ -1,7 +1,8 @@
 """One record for each pretrained network. A bundle names its encoders by their versions.
 
-To add an encoder, add its record to `ENCODERS` and its torch definition to models/. Then
-train a bundle with it in `Plan.encoders`. The first of those needs a text tower.
+To add an encoder, add its record to `ENCODERS` and its torch definition to models/, and run
+scripts/make_known_answers.py. Then train a bundle with it in `Plan.encoders`. The first of those
+needs a text tower.
 """
 
 from collections.abc import Iterable

@@ -1,7 +1,6 @@
 """What is cached of a clip. Features and sentences are apart, so features outlive a new LSTM."""
 
 import hashlib
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from typing import ClassVar, Self
@@ -15,6 +14,7 @@ from reelcap.captioning.features import Features
 from reelcap.captioning.rerankers import SceneCandidates
 from reelcap.speech.transcripts import Transcript
 from reelcap.util.arrays import unit
+from reelcap.util.checksums import if_intact, with_checksum
 from reelcap.video.protocol import Sampling, SoundRequest, VideoFacts
 
 _FORMAT = 3  # raise it when an entry's fields, or the choice of frames or sentences, change
@@ -25,16 +25,15 @@ class Entry(BaseModel):
     holds: ClassVar[str]
 
     def encode(self) -> bytes:
-        body = self.model_dump_json().encode()
-        return _checksum(body) + body
+        return with_checksum(self.model_dump_json().encode())
 
     @classmethod
     def decode(cls, stored: bytes | None) -> Self | None:
         """A damaged entry is a miss."""
-        if not stored or stored[:8] != _checksum(stored[8:]):
+        if not (body := if_intact(stored or b"")):
             return None
         try:
-            return cls.model_validate_json(stored[8:])
+            return cls.model_validate_json(body)
         except ValidationError:
             return None
 
@@ -89,7 +88,3 @@ def candidates_key(features: Features, outside: Sequence[TagScores], generator_v
 def _key(kind: type[Entry], *parts: object) -> str:
     digest = hashlib.sha256(repr(parts).encode()).hexdigest()[:40]
     return f"reelcap:cache:{_FORMAT}:{kind.holds}:{digest}"
-
-
-def _checksum(body: bytes) -> bytes:
-    return b"%08x" % zlib.crc32(body)

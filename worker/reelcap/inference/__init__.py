@@ -15,8 +15,8 @@ Hypotheses = list[tuple[str, float]]  # A window's texts and log probabilities, 
 class Inference(Protocol):
     """Safe to call from many threads. A remote one may raise `ServiceDown` from any method."""
 
-    def precision(self) -> str:
-        """Returns the ConvNet's precision, such as "int8"."""
+    def precision(self, encoder: Encoder) -> str:
+        """Returns the precision that an encoder of frames runs in, such as "int8"."""
 
     def encode_frames(self, frames_rgb: np.ndarray, encoder: Encoder) -> np.ndarray:
         """(frames, side, side, 3) uint8 -> (frames, feature)."""

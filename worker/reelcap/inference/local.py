@@ -1,4 +1,7 @@
-"""The networks in this process: OpenVINO on the CPU, torch on a GPU."""
+"""The networks in this process: OpenVINO on the CPU, torch on a GPU.
+
+With `check`, a network must give its known answer as it loads.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,7 +12,8 @@ import numpy as np
 from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.encoders import Encoder
 from reelcap.bundles.method import Beams, BeamSearch
-from reelcap.inference import Hypotheses, openvino_runtime
+from reelcap.errors import DeploymentFault
+from reelcap.inference import Hypotheses, known_answers, openvino_runtime
 from reelcap.settings import InferenceSettings, RuntimeSettings
 from reelcap.util.lazy import Lazy
 
@@ -26,7 +30,7 @@ class EncoderRunner(Protocol):
     def __call__(self, rows: np.ndarray) -> np.ndarray: ...
 
 
-def load_runner(encoder: Encoder, device: str, settings: RuntimeSettings) -> EncoderRunner:
+def _runner(encoder: Encoder, device: str, settings: RuntimeSettings) -> EncoderRunner:
     if device == "cpu":
         return openvino_runtime.EncoderRunner(encoder, settings.cache_dir, settings.precision)
     from reelcap.inference import torch_runtime
@@ -34,37 +38,77 @@ def load_runner(encoder: Encoder, device: str, settings: RuntimeSettings) -> Enc
     return torch_runtime.EncoderRunner(encoder, device, settings)
 
 
-def load_text_encoder(encoder: Encoder, device: str, settings: RuntimeSettings) -> "TextEncoder":
+def load_frame_encoder(
+    encoder: Encoder, device: str, settings: RuntimeSettings, check: bool = True
+) -> EncoderRunner:
+    runner = _runner(encoder, device, settings)
+    if check:
+        features = runner(known_answers.known_frames(encoder))
+        known_answers.check_vectors(features, encoder, runner.precision)
+    return runner
+
+
+def load_text_encoder(
+    encoder: Encoder, device: str, settings: RuntimeSettings, check: bool = True
+) -> "TextEncoder":
     from reelcap.inference.text_encoder import TextEncoder  # most runs need no tokenizer
 
-    return TextEncoder(load_runner(encoder, device, settings), encoder, settings.cache_dir)
+    text_encoder = TextEncoder(_runner(encoder, device, settings), encoder, settings.cache_dir)
+    if check:
+        known_answers.check_text_vectors(text_encoder([known_answers.TEXT]), encoder)
+    return text_encoder
 
 
-def load_recogniser(source: str, device: str, settings: RuntimeSettings) -> "Recogniser":
+def load_recogniser(
+    source: str, device: str, settings: RuntimeSettings, check: bool = True
+) -> "Recogniser":
     from reelcap.inference.whisper import Recogniser
 
-    return Recogniser(source, device, settings.cache_dir)
+    recogniser = Recogniser(source, device, settings.cache_dir)
+    if check:
+        try:
+            known_answers.check_speech(recogniser)
+        except RuntimeError as error:  # CTranslate2 meets a GPU's libraries only as it runs.
+            raise DeploymentFault(f"the speech model cannot run on {device}: {error}") from None
+    return recogniser
 
 
-def load_lstm(bundle: Bundle, device: str, settings: RuntimeSettings) -> BeamSearch:
+def load_lstm(
+    bundle: Bundle, device: str, settings: RuntimeSettings, check: bool = True
+) -> BeamSearch:
     if device == "cpu":
-        return openvino_runtime.load_lstm(bundle, settings)
-    from reelcap.inference import torch_runtime
+        search = openvino_runtime.load_lstm(bundle, settings)
+    else:
+        from reelcap.inference import torch_runtime
 
-    return torch_runtime.load_lstm(bundle, device)
+        search = torch_runtime.load_lstm(bundle, device)
+    if check:
+        known = known_answers.KnownSentence(bundle)
+        known.check(search(known.contexts, known_answers.NOTHING_BARRED))
+    return search
 
 
 class LocalEncoders:
     """Each encoder loads on first use."""
 
-    def __init__(self, device: str, settings: RuntimeSettings) -> None:
-        self._device, self._settings = device, settings
-        self.networks: dict[Encoder, Lazy[Any]] = {}
+    def __init__(
+        self, device: str, settings: RuntimeSettings, unchecked: Sequence[Encoder] = ()
+    ) -> None:
+        self._device, self._settings, self._unchecked = device, settings, unchecked
+        self._networks: dict[Encoder, Lazy[Any]] = {}
 
     def network(self, encoder: Encoder) -> Lazy[Any]:
-        load = load_text_encoder if encoder.tokenizer else load_runner
-        lazy = Lazy(partial(load, encoder, self._device, self._settings))
-        return self.networks.setdefault(encoder, lazy)
+        load = load_text_encoder if encoder.tokenizer else load_frame_encoder
+        lazy = Lazy(
+            partial(load, encoder, self._device, self._settings, encoder not in self._unchecked)
+        )
+        return self._networks.setdefault(encoder, lazy)
+
+    def loaded(self) -> dict[Encoder, Any]:
+        return {encoder: lazy.loaded for encoder, lazy in [*self._networks.items()] if lazy.loaded}
+
+    def precision(self, encoder: Encoder) -> str:
+        return str(self.network(encoder).get().precision)
 
     def encode_frames(self, frames_rgb: np.ndarray, encoder: Encoder) -> np.ndarray:
         return np.asarray(self.network(encoder).get()(frames_rgb))
@@ -76,13 +120,14 @@ class LocalEncoders:
 class LocalInference(LocalEncoders):
     def __init__(self, bundle: Bundle, settings: InferenceSettings) -> None:
         device = settings.device
-        super().__init__(device, settings)
-        self._precision: str = self.network(bundle.convnet).get().precision
-        self._search = load_lstm(bundle, device, settings)
-        self._recogniser = Lazy(partial(load_recogniser, settings.speech_model, device, settings))
-
-    def precision(self) -> str:
-        return self._precision
+        # The costly known answers would slow a short command. On a CPU the ConvNet's tries the
+        # runtime, and the checksums vouch for the other exports.
+        check = device != "cpu"
+        super().__init__(device, settings, [] if check else [bundle.second_network])
+        self.network(bundle.convnet).get()
+        self._search = load_lstm(bundle, device, settings, check)
+        load = partial(load_recogniser, settings.speech_model, device, settings, check)
+        self._recogniser = Lazy(load)
 
     def speech_version(self) -> str:
         return self._recogniser.get().version

@@ -2,8 +2,10 @@
 
 import json
 import math
+import os
 import platform
 import threading
+import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
@@ -27,6 +29,39 @@ _EXPORT_FORMAT = 1  # raise it when a network's inputs, outputs or arithmetic ch
 _TEXTS_PER_CALL = 32
 # The bindings set up statics on first use; two threads doing so at once deadlock on the GIL.
 _FIRST_CALL = threading.Lock()
+# A fork waits for it, since no thread would release it in the child.
+os.register_at_fork(
+    before=_FIRST_CALL.acquire,
+    after_in_parent=_FIRST_CALL.release,
+    after_in_child=_FIRST_CALL.release,
+)
+
+
+class _Compiled:
+    """An export, ready to run. OpenVINO maps its weights, so a change to the file reaches it."""
+
+    def __init__(self, folder: Path, config: dict[str, object], cores: int) -> None:
+        self._weights = os.open((folder / XML_FILE).with_suffix(".bin"), os.O_RDONLY)
+        weakref.finalize(self, os.close, self._weights)
+        self._fingerprint_at_load = self._fingerprint()
+        compiled = openvino.Core().compile_model(folder / XML_FILE, "CPU", config)
+        self._idle_requests: SimpleQueue[openvino.InferRequest] = SimpleQueue()
+        for _ in range(cores):
+            self._idle_requests.put(compiled.create_infer_request())
+
+    def __call__(self, inputs: tuple[np.ndarray, ...]) -> Outputs:
+        request = self._idle_requests.get()
+        try:
+            return tuple(request.infer(inputs).to_tuple())
+        finally:
+            self._idle_requests.put(request)
+
+    def has_changed(self) -> bool:
+        return self._fingerprint() != self._fingerprint_at_load
+
+    def _fingerprint(self) -> tuple[int, int]:
+        status = os.fstat(self._weights)
+        return status.st_size, status.st_mtime_ns
 
 
 class Network:
@@ -35,7 +70,9 @@ class Network:
     def __init__(self, cache_dir: Path, name: str, encoder_or_bundle: str, precision: str) -> None:
         stored, computed = ("int8", "f32") if precision == "int8" else ("f32", precision)
         name = f"{name}-{stored}-{_EXPORT_FORMAT}"
-        folder = exported(cache_dir, name, "reelcap.models.export", encoder_or_bundle, stored)
+        export = partial(
+            exported, cache_dir, name, "reelcap.models.export", encoder_or_bundle, stored
+        )
         self.cores = cores = usable_cores()
         config = {
             "INFERENCE_PRECISION_HINT": computed,
@@ -44,12 +81,10 @@ class Network:
             "INFERENCE_NUM_THREADS": cores,
             "ENABLE_CPU_PINNING": False,  # decoders share these cores
         }
-        compiled = openvino.Core().compile_model(folder / XML_FILE, "CPU", config)
+        self._load: Callable[[], _Compiled] = lambda: _Compiled(export(), config, cores)
+        self._compiled, self._reloading = self._load(), threading.Lock()
         self._has_run = False
         self._threads = ThreadPoolExecutor(cores, "reelcap-network")
-        self._idle_requests: SimpleQueue[openvino.InferRequest] = SimpleQueue()
-        for _ in range(cores):
-            self._idle_requests.put(compiled.create_infer_request())
 
     def __call__(self, *inputs: np.ndarray) -> Outputs:
         if not self._has_run:
@@ -66,11 +101,15 @@ class Network:
         return tuple(map(np.concatenate, zip(*self._threads.map(work, parts), strict=True)))
 
     def _run(self, inputs: tuple[np.ndarray, ...]) -> Outputs:
-        request = self._idle_requests.get()
-        try:
-            return tuple(request.infer(inputs).to_tuple())
-        finally:
-            self._idle_requests.put(request)
+        """Gives only what was computed from weights that have not changed since their check."""
+        while True:
+            with self._reloading:
+                if self._compiled.has_changed():
+                    self._compiled = self._load()
+                compiled = self._compiled
+            outputs = compiled(inputs)
+            if not compiled.has_changed():
+                return outputs
 
 
 class EncoderRunner:

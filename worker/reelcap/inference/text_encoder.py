@@ -1,6 +1,7 @@
 """Texts to vectors, by a network that reads tokens."""
 
 import re
+import shutil
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,10 +11,11 @@ from tokenizers import Tokenizer
 
 from reelcap.bundles.encoders import Encoder
 from reelcap.errors import UsageError
+from reelcap.inference.export_cache import cached_folder
 from reelcap.models import hub
 from reelcap.util.arrays import unit
-from reelcap.util.atomic_files import write_atomically
 
+_TOKENIZER_FILE = "tokenizer.json"
 _SURROGATE = re.compile("[\ud800-\udfff]")  # stands for a byte that was not UTF-8
 
 
@@ -42,8 +44,9 @@ class TextEncoder:
 
 def _tokenizer_file(encoder: Encoder, cache_dir: Path) -> Path:
     """Keeps a copy, so that later runs need no network."""
-    assert encoder.tokenizer
-    path = cache_dir / "networks" / encoder.version / "tokenizer.json"
-    if not path.exists():
-        write_atomically({path: hub.fetch(encoder.tokenizer).read_bytes()})
-    return path
+
+    def copy(folder: Path) -> None:
+        assert encoder.tokenizer
+        shutil.copyfile(hub.fetch(encoder.tokenizer), folder / _TOKENIZER_FILE)
+
+    return cached_folder(cache_dir, f"{encoder.version}-tokenizer", copy) / _TOKENIZER_FILE

@@ -1,6 +1,10 @@
 """Speech to English text: Whisper behind a voice detector, both run by CTranslate2."""
 
+import ctypes
 import hashlib
+import json
+import logging
+import sys
 import zlib
 from importlib.util import find_spec
 from itertools import product
@@ -14,12 +18,17 @@ from tokenizers import Tokenizer
 
 from reelcap.bundles.encoders import MAX_SOUND_SAMPLES, SOUND_RATE
 from reelcap.bundles.vocabulary import split_words
-from reelcap.errors import UsageError
+from reelcap.errors import DeploymentFault, UsageError
 from reelcap.inference import Hypotheses
 from reelcap.inference.export_cache import exported
 from reelcap.util.processes import usable_cores
 
-_FORMAT = 1  # raise it when models/whisper.py writes something else
+log = logging.getLogger(__name__)
+
+_FORMAT = 2  # Raise it when models/whisper.py writes something else, or other texts are kept.
+_TRANSLATOR = "openai/whisper-base"
+_TRANSLATE = "<|translate|>"
+CUBLAS = "libcublas.so.12"
 _BEAMS = 4
 _MAX_LENGTH = 300  # far more tokens than a part can hold; it ends a loop sooner
 _PAUSE_SAMPLES = SOUND_RATE // 6
@@ -28,13 +37,24 @@ _VOICE_STEP_SAMPLES = 512  # 32 ms
 _MIN_VOICE_STEPS = 10
 _VOICE_MARGIN_STEPS = 30
 # Whisper's own marks of a failed decoding.
-_MAX_NO_SPEECH = 0.6
 _MIN_MEAN_LOG_PROBABILITY = -1.0
 _MAX_COMPRESSION = 2.4
 
 
 def is_installed() -> bool:
     return all(map(find_spec, ("ctranslate2", "silero_vad", "transformers")))
+
+
+def load_cublas() -> None:
+    """CTranslate2 opens cuBLAS 12 by name at its first product, and would not find pip's copy."""
+    packages = find_spec("nvidia")
+    folders = packages.submodule_search_locations or [] if packages else []
+    from_pip = [Path(folder, "cublas", "lib", CUBLAS) for folder in folders]
+    try:
+        ctypes.CDLL(str(next(filter(Path.exists, from_pip), CUBLAS)))
+    except OSError as error:
+        problem = "speech recognition on a GPU needs cuBLAS 12: pip install nvidia-cublas-cu12"
+        raise DeploymentFault(f"{problem} ({error})") from None
 
 
 class Recogniser:
@@ -50,6 +70,8 @@ class Recogniser:
         kind, index = device.partition(":")[0], int(device.partition(":")[2] or 0)
         if kind == "cuda" and index >= ctranslate2.get_cuda_device_count():
             raise UsageError(f"speech recognition cannot find the device {device}")
+        if kind == "cuda" and sys.platform == "linux":
+            load_cublas()
         self.version = _version(source)
         folder = exported(cache_dir, self.version, "reelcap.models.whisper", source)
         threads = {"inter_threads": usable_cores() if kind == "cpu" else 1, "intra_threads": 1}
@@ -59,6 +81,11 @@ class Recogniser:
         )
         self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._mel_filters = np.load(folder / "mel_filters.npy")
+        self._translator = None
+        can_translate = json.loads((folder / "abilities.json").read_bytes())["translate"]
+        if self._whisper.is_multilingual and not can_translate and source != _TRANSLATOR:
+            log.info("%s cannot translate, so %s reads other languages", source, _TRANSLATOR)
+            self._translator = Recogniser(_TRANSLATOR, device, cache_dir)
 
     def __call__(self, window: np.ndarray) -> Hypotheses:
         """(samples,) int16, up to 30 s at 16 kHz -> texts and log probabilities, best first.
@@ -72,14 +99,16 @@ class Recogniser:
             return []
         levels = np.stack([_log_mel(part, self._mel_filters) for part in _padded(_parts(voice))])
         encoded = self._whisper.encode(self._as_tensor(levels))
+        prompts = self._prompts(encoded)
+        if self._translator and any(_TRANSLATE in prompt for prompt in prompts):
+            return self._translator(window)
         results = self._whisper.generate(
             encoded,
-            self._prompts(encoded),
+            prompts,
             beam_size=_BEAMS,
             num_hypotheses=_BEAMS,
             max_length=_MAX_LENGTH,
             return_scores=True,
-            return_no_speech_prob=True,
         )
         return _joined([texts for texts in map(self._credible_texts, results) if texts])
 
@@ -98,13 +127,12 @@ class Recogniser:
         if not self._whisper.is_multilingual:
             return [[start, end] for _ in range(encoded.shape[0])]
         return [
-            [start, language, "<|transcribe|>" if language == "<|en|>" else "<|translate|>", end]
+            [start, language, "<|transcribe|>" if language == "<|en|>" else _TRANSLATE, end]
             for (language, _), *_ in self._whisper.detect_language(encoded)
         ]
 
     def _credible_texts(self, result: Any) -> Hypotheses:
-        if result.no_speech_prob > _MAX_NO_SPEECH:
-            return []
+        """Like Whisper's own code, this trusts a likely text whatever its `no_speech_prob`."""
         texts = [self._tokenizer.decode(ids).strip() for ids in result.sequences_ids]
         # Scores are means per token. One length for all keeps a text that stops early from winning.
         tokens = len(result.sequences_ids[0])

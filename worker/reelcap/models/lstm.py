@@ -1,13 +1,15 @@
-"""The LSTM that writes sentences from a clip's context: its feature and embedded tags."""
+"""The LSTM that writes sentences from a clip's context: its feature and embedded tags.
+
+The runtimes are checked against inference/reference_lstm.py, which must change with this file.
+"""
 
 import torch
 from torch import Tensor, nn
 
-from reelcap.bundles.captioner_bundle import LSTM_UNITS
+from reelcap.bundles.captioner_bundle import LSTM_UNITS, WORDS_PER_BEAM
 from reelcap.util.arrays import Arrays
 
 WORD_WIDTH = 256
-WORDS_PER_BEAM = 24  # that the search may choose from
 
 
 class SentenceModel(nn.Module):

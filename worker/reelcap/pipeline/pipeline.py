@@ -32,10 +32,9 @@ from reelcap.sources.trust import Trust
 from reelcap.sources.uris import without_secrets
 from reelcap.util.jobs import Job, stop_if
 from reelcap.util.outages import Outage, backoff_seconds
-from reelcap.video.decoder_pool import DecoderLost, DecoderPool
+from reelcap.video.decoder_pool import DECODER_ATTEMPTS, DecoderLost, DecoderPool
 from reelcap.video.protocol import Sampling, SoundRequest
 
-_DECODER_ATTEMPTS = 2  # The first decoder may have been killed by something else.
 _CLOSE_SECONDS = 2
 _OF_OPENED_FILES = (
     ErrorCode.NOT_A_VIDEO,
@@ -43,6 +42,8 @@ _OF_OPENED_FILES = (
     ErrorCode.DECODER_CRASHED,
     ErrorCode.DECODER_TIMEOUT,
 )
+
+_Versions = tuple[Mapping[Encoder, str], str]
 
 
 class Pipeline:
@@ -104,7 +105,7 @@ class Pipeline:
                 caption = self._caption(event, job)
             except BadClip as error:
                 decoders_lost += 1
-                if not isinstance(error, DecoderLost) or decoders_lost == _DECODER_ATTEMPTS:
+                if not isinstance(error, DecoderLost) or decoders_lost == DECODER_ATTEMPTS:
                     raise BadClip(error.code, error.message, attempts) from None
             except TryAgain as error:
                 give_up_at = give_up_at or time.monotonic() + self._settings.source_retry_seconds
@@ -135,8 +136,8 @@ class Pipeline:
                 )
         return self._genre_stage.with_genres(caption, event, speech)
 
-    def _versions(self, event: ClipEvent) -> tuple[str, str]:
-        """The encoders' precision and the speech model's version, which cache keys include."""
+    def _versions(self, event: ClipEvent) -> _Versions:
+        """Each encoder's precision and the speech model's version, which cache keys include."""
         inference, needs_speech = self._inference, self._genre_stage.needs_speech(event)
         return inference.precision(), inference.speech_version() if needs_speech else ""
 
@@ -144,7 +145,7 @@ class Pipeline:
         self,
         event: ClipEvent,
         media: Media,
-        versions: tuple[str, str],
+        versions: _Versions,
         cache: ClipCache,
         job: Job[Result],
     ) -> tuple[list[CachedFeatures], CachedSpeech | None]:
@@ -152,8 +153,8 @@ class Pipeline:
         start, end = event.start_seconds or 0.0, event.end_seconds
         stride = event.frame_stride or self._settings.frame_stride
         sampling = Sampling(self._encoders[0].side, start, end, stride, self._settings.every_sample)
-        key_for = partial(entries.features_key, media.digest, sampling, versions[0])
-        keys = {encoder: key_for(encoder) for encoder in self._encoders}
+        key_for = partial(entries.features_key, media.digest, sampling)
+        keys = {encoder: key_for(precision, encoder) for encoder, precision in versions[0].items()}
         shots = {e: entry for e in keys if (entry := cache.read(CachedFeatures, keys[e]))}
         fresh: dict[str, entries.Entry] = {}
         if missing := [encoder for encoder in keys if encoder not in shots]:

@@ -1,6 +1,7 @@
 """Tries what a worker needs, as a worker would, and says how to mend what fails."""
 
 import os
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import closing
@@ -8,9 +9,12 @@ from difflib import get_close_matches
 from typing import Literal, NamedTuple
 
 from reelcap.bundles.captioner_bundle import Bundle
+from reelcap.bundles.encoders import Encoder
 from reelcap.bundles.genre_bundle import GenreBundle
 from reelcap.cache.redis_store import RedisStore
 from reelcap.errors import DeploymentFault, ReelcapError, ServiceDown
+from reelcap.inference.known_answers import TEXT, WrongAnswer
+from reelcap.inference.triton import PREPARING
 from reelcap.inference.triton.client import TritonInference
 from reelcap.settings import CaptionerSettings, ServeSettings, WorkerSettings
 from reelcap.sources.trust import Trust
@@ -18,6 +22,7 @@ from reelcap.stream import topics
 from reelcap.stream.transactions import Transactions
 
 _SHORT_RETENTION_SECONDS = 86_400
+_LOAD_SECONDS = 120
 
 
 class Finding(NamedTuple):
@@ -87,14 +92,33 @@ def _models(settings: WorkerSettings) -> Iterator[Finding]:
     for url in settings.triton_url:
         try:
             triton = TritonInference(bundle, settings.model_copy(update={"triton_url": (url,)}))
-            text = f"{url} serves {bundle.version}, with the ConvNet in {triton.precision()}"
-            yield Finding("ok", "Triton", text)
+            _ask_known_inputs(triton, [bundle.label_tower, genres.encoder])
+            encoders = bundle.encoders(settings.rerankers)
+            precisions = " and ".join(f"{e.version} in {triton.precision(e)}" for e in encoders)
+            yield Finding("ok", "Triton", f"{url} serves {bundle.version}, with {precisions}")
+            yield Finding("ok", "known answers", f"each network at {url} gives its own")
+        except WrongAnswer as error:
+            remedy = "restart it, with this release; if it stays wrong, try another machine"
+            yield Finding("FAIL", "known answers", str(error), remedy)
         except DeploymentFault as error:
             remedy = "run `reelcap serve` with this release and bundle; if it is preparing, wait"
             yield Finding("FAIL", "model version", str(error), remedy)
         except ReelcapError as error:
             remedy = "run `reelcap serve`; REELCAP_TRITON_URL must name its gRPC port"
             yield Finding("FAIL", "Triton", str(error), remedy)
+
+
+def _ask_known_inputs(triton: TritonInference, towers: list[Encoder]) -> None:
+    """The client checks every network before a first text, but a tower may have yet to load."""
+    give_up_at = time.monotonic() + _LOAD_SECONDS
+    while towers:
+        try:
+            triton.encode_texts([TEXT], towers[-1])
+            towers = towers[:-1]
+        except DeploymentFault as error:
+            if PREPARING not in str(error) or time.monotonic() > give_up_at:
+                raise
+            time.sleep(1)
 
 
 def _redis(settings: WorkerSettings) -> Iterator[Finding]:

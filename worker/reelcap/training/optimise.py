@@ -8,16 +8,15 @@ from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from reelcap.errors import UsageError
 from reelcap.util.arrays import Arrays
 from reelcap.util.atomic_files import write_atomically
+from reelcap.util.checksums import read_if_intact, with_checksum
 from reelcap.util.progress import progress_bar
 
 log = logging.getLogger(__name__)
@@ -56,8 +55,8 @@ def optimise(model: nn.Module, loss_at: Loss, schedule: Schedule) -> None:
         optimiser, schedule.peak_learning_rate, total_steps=schedule.steps, pct_start=0.15
     )
     parts: list[Any] = [model, optimiser, rates]
-    if schedule.checkpoint and schedule.checkpoint.exists():
-        for part, state in zip(parts, _states(schedule.checkpoint), strict=True):
+    if schedule.checkpoint and (stored := read_if_intact(schedule.checkpoint)):
+        for part, state in zip(parts, torch.load(io.BytesIO(stored), "cpu"), strict=True):
             part.load_state_dict(state)
         log.info("resuming at step %d of %d", rates.last_epoch, schedule.steps)
 
@@ -77,16 +76,9 @@ def optimise(model: nn.Module, loss_at: Loss, schedule: Schedule) -> None:
         is_due = time.monotonic() > saved_at + _CHECKPOINT_SECONDS or step == steps[-1]
         if schedule.checkpoint and is_due:
             torch.save([part.state_dict() for part in parts], saved := io.BytesIO())
-            write_atomically({schedule.checkpoint: saved.getvalue()})
+            write_atomically({schedule.checkpoint: with_checksum(saved.getvalue())})
             saved_at = time.monotonic()
     model.eval().requires_grad_(False)
-
-
-def _states(checkpoint: Path) -> Any:
-    try:
-        return torch.load(checkpoint, "cpu")
-    except (RuntimeError, EOFError, UnpicklingError):
-        raise UsageError(f"{checkpoint} is damaged; delete it, and run this again") from None
 
 
 def start_from(model: nn.Module, base: Arrays) -> None:

@@ -47,17 +47,17 @@ def run(arguments: argparse.Namespace) -> int:
     trust = Trust(settings.media_roots, settings.allowed_hosts)
     with closing(Pipeline(settings, bundle, inference, store, trust)) as pipeline:
         log.info("starting with the bundle %s", bundle.version)
-        _wait_for(inference, health, stop)
+        _wait_for(inference, bundle, health, stop)
         Worker(settings, pipeline, health).run(stop)
     return 0
 
 
-def _wait_for(inference: Inference, health: Health, stop: threading.Event) -> None:
+def _wait_for(inference: Inference, bundle: Bundle, health: Health, stop: threading.Event) -> None:
     """Waits for Triton outside the group, so that a replica that cannot work holds nothing."""
     outage, breaker = Outage("Triton is ready"), CircuitBreaker(longest_seconds=2)
     while not stop.wait(breaker.open_seconds):
         try:
-            inference.precision()
+            inference.precision(bundle.convnet)
         except ServiceDown as error:
             outage.report(f"waiting: {error}")
             health.update("joining", [error])

@@ -1,1 +1,3 @@
 """The Triton client, the server, and the models that run inside it."""
+
+PREPARING = "it is preparing"  # A refusal says this while the network that it needs is loading.

@@ -17,7 +17,8 @@ from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.encoders import MAX_CHUNK_FRAMES, Encoder
 from reelcap.bundles.method import Beams
 from reelcap.errors import DeploymentFault, ServiceDown
-from reelcap.inference import Hypotheses
+from reelcap.inference import Hypotheses, known_answers
+from reelcap.inference.known_answers import KnownSentence, WrongAnswer
 from reelcap.settings import WorkerSettings
 from reelcap.util.outages import CircuitBreaker
 from reelcap.util.processes import usable_cores
@@ -38,15 +39,19 @@ _GONE = {"StatusCode.UNAVAILABLE", "StatusCode.CANCELLED"}
 
 
 class _Server:
-    def __init__(self, url: str, bundle: Bundle, settings: WorkerSettings) -> None:
-        self.url, self._bundle, self._settings = url, bundle, settings
+    def __init__(
+        self, url: str, bundle: Bundle, known: KnownSentence, settings: WorkerSettings
+    ) -> None:
+        self.url, self._bundle, self._known, self._settings = url, bundle, known, settings
         self._client = grpc.InferenceServerClient(
             url,
             ssl=settings.triton_tls or settings.triton_ca_file is not None,
             root_certificates=settings.triton_ca_file,
             channel_args=_CHANNEL_OPTIONS,
         )
-        self.precision = self.speech_version = ""
+        self.precisions: dict[Encoder, str] = {}
+        self.speech_version = ""
+        self._checked_towers: set[Encoder] = set()
         self.fault: ServiceDown | None = ServiceDown(f"Triton at {url} is untried", "triton")
         self._breaker = CircuitBreaker(longest_seconds=2)
         self._checking = threading.Lock()
@@ -56,13 +61,22 @@ class _Server:
     def encode_frames(self, frames_rgb: np.ndarray, encoder: Encoder) -> np.ndarray:
         with self._frame_calls:
             reply = self._infer("frame_encoder", encoder, frames_rgb=frames_rgb)
-        if encoder == self._bundle.convnet:
-            self.precision = reply.as_numpy("precision")[0, 0].decode()
+        self.precisions[encoder] = reply.as_numpy("precision")[0, 0].decode()
         features: np.ndarray = reply.as_numpy("features")
         return features
 
     def encode_texts(self, texts: np.ndarray, encoder: Encoder) -> np.ndarray:
-        """(texts, 1) bytes."""
+        """(texts, 1) bytes. A tower is checked on first use, since asking makes Triton load it."""
+        if encoder not in self._checked_towers:
+            self._check_tower(encoder)
+        return self._encode_texts(texts, encoder)
+
+    def _check_tower(self, encoder: Encoder) -> None:
+        vectors = self._encode_texts(np.array([[known_answers.TEXT.encode()]]), encoder)
+        known_answers.check_text_vectors(vectors, encoder)
+        self._checked_towers.add(encoder)
+
+    def _encode_texts(self, texts: np.ndarray, encoder: Encoder) -> np.ndarray:
         batches = np.split(texts, range(_MAX_TEXTS, len(texts), _MAX_TEXTS))
         replies = [self._infer("text_encoder", encoder, texts=batch) for batch in batches]
         return np.vstack([reply.as_numpy("vectors") for reply in replies])
@@ -79,7 +93,7 @@ class _Server:
         return Beams(reply.as_numpy("words"), reply.as_numpy("log_probabilities"))
 
     def recheck(self, wait: bool) -> None:
-        """If it is down and its pause is over, see whether it answers a known input."""
+        """If it is down and its pause is over, see whether it gives the known answers."""
         if not self._checking.acquire(blocking=wait):
             return
         try:
@@ -88,28 +102,32 @@ class _Server:
                 self._ask_known_inputs()
                 self.fault = None
                 self._breaker.record_success()
-        except InferenceServerException as error:
+        except (InferenceServerException, WrongAnswer) as error:
             self.fault = self.explain(error)
             self._breaker.record_failure()
         finally:
             self._checking.release()
 
-    def explain(self, error: InferenceServerException) -> ServiceDown:
+    def explain(self, error: InferenceServerException | WrongAnswer) -> ServiceDown:
+        if isinstance(error, WrongAnswer):
+            return WrongAnswer(f"Triton at {self.url} computes wrongly: {error}", "triton")
         reason = str(error.message()).partition("\n")[0]
         kind = DeploymentFault if error.status() == _WRONG_MODEL else ServiceDown
         return kind(f"Triton at {self.url} failed: {reason}", "triton")
 
     def _ask_known_inputs(self) -> None:
         settings, bundle = self._settings, self._bundle
-        self.beam_search(np.zeros((1, bundle.context_width), np.float32), np.zeros(0, np.uint64))
+        self._checked_towers.clear()
+        self._known.check(self.beam_search(self._known.contexts, known_answers.NOTHING_BARRED))
         if settings.labels:
-            self.encode_texts(np.array([[b"a video"]]), bundle.label_tower)
+            self._check_tower(bundle.label_tower)
         if settings.speech:
-            self.recognise(np.zeros(1, np.int16))
+            known_answers.check_speech(self.recognise)
         # The batch is as large as a real one, so that a server too small for any clip blames none.
         for encoder in bundle.encoders(settings.rerankers):
-            shape = (MAX_CHUNK_FRAMES, encoder.side, encoder.side, 3)
-            self.encode_frames(np.zeros(shape, np.uint8), encoder)
+            frames_rgb = known_answers.known_frames(encoder, MAX_CHUNK_FRAMES)
+            features = self.encode_frames(frames_rgb, encoder)
+            known_answers.check_vectors(features, encoder, self.precisions[encoder])
 
     def _infer(self, model: str, encoder: Encoder | None = None, **arrays: np.ndarray) -> Any:
         inputs = [
@@ -131,12 +149,15 @@ class TritonInference:
             except ssl.SSLError:
                 problem = "triton_ca_file holds no certificate; give one in PEM"
                 raise errors.UsageError(problem) from None
-        self._servers = [_Server(url, bundle, settings) for url in settings.triton_url]
+        known = KnownSentence(bundle)
+        self._servers = [_Server(url, bundle, known, settings) for url in settings.triton_url]
         self._turns = itertools.count()
 
-    def precision(self) -> str:
+    def precision(self, encoder: Encoder) -> str:
         self._healthy_server()
-        return "+".join(sorted({server.precision for server in self._servers} - {""}))
+        return "+".join(
+            sorted({server.precisions.get(encoder, "") for server in self._servers} - {""})
+        )
 
     def encode_frames(self, frames_rgb: np.ndarray, encoder: Encoder) -> np.ndarray:
         return self._call(lambda server: server.encode_frames(frames_rgb, encoder), frames_rgb)
@@ -161,6 +182,9 @@ class TritonInference:
             server = self._healthy_server()
             try:
                 return request(server)
+            except WrongAnswer as error:
+                server.fault = refusal = server.explain(error)
+                raise refusal from None
             except InferenceServerException as error:
                 server.fault = refusal = server.explain(error)
                 status = error.status()
@@ -182,6 +206,6 @@ class TritonInference:
         faults = [server.fault for server in self._servers]
         healthy = [server for server, fault in zip(self._servers, faults, strict=True) if not fault]
         if not healthy:
-            kind = DeploymentFault if isinstance(faults[0], DeploymentFault) else ServiceDown
-            raise kind("; ".join(map(str, faults)), "triton")
+            assert faults[0]
+            raise type(faults[0])("; ".join(map(str, faults)), "triton")
         return healthy[next(self._turns) % len(healthy)]

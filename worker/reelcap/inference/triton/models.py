@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -14,8 +15,11 @@ import triton_python_backend_utils as triton
 
 from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.encoders import ENCODERS, Encoder
+from reelcap.bundles.method import Beams
 from reelcap.errors import DeploymentFault
+from reelcap.inference import known_answers
 from reelcap.inference.local import EncoderRunner, LocalEncoders, load_recogniser
+from reelcap.inference.triton import PREPARING
 from reelcap.inference.triton.registry import BundleRegistry
 from reelcap.settings import ServeSettings
 from reelcap.util.lazy import Lazy
@@ -23,6 +27,8 @@ from reelcap.util.processes import usable_cores
 
 Tensors = dict[str, np.ndarray]
 T = TypeVar("T")
+
+_SELF_TEST_SECONDS = 60  # No request is answered on an older test than this.
 
 
 class _BatchingModel:
@@ -35,8 +41,11 @@ class _BatchingModel:
         device = f"cuda:{arguments['model_instance_device_id']}" if on_gpu else "cpu"
         self.load(device, ServeSettings.load())
         self.self_test()
+        self._tested_at = time.monotonic()
 
     def execute(self, requests: Sequence[Any]) -> list[Any]:
+        if time.monotonic() > self._tested_at + _SELF_TEST_SECONDS:
+            self._exit_if_broken()
         batches: dict[Hashable, dict[int, np.ndarray]] = defaultdict(dict)
         replies = {}
         for index, request in enumerate(requests):
@@ -70,6 +79,7 @@ class _BatchingModel:
         except Exception:
             traceback.print_exc()
             os._exit(1)
+        self._tested_at = time.monotonic()
 
     def load(self, device: str, settings: ServeSettings) -> None:
         raise NotImplementedError
@@ -82,6 +92,7 @@ class _BatchingModel:
         raise NotImplementedError
 
     def self_test(self) -> None:
+        """Raises unless `run` gives the known answer of each network that is loaded."""
         raise NotImplementedError
 
 
@@ -103,8 +114,9 @@ class FrameEncoderModel(_BatchingModel):
         return {"features": kind(rows), "precision": precision}
 
     def self_test(self) -> None:
-        side = self._default.side
-        self._encoders.encode_frames(np.zeros((1, side, side, 3), np.uint8), self._default)
+        for encoder, runner in self._encoders.loaded().items():
+            features = self.run(runner, known_answers.known_frames(encoder))["features"]
+            known_answers.check_vectors(features, encoder, runner.precision)
 
 
 class TextEncoderModel(_BatchingModel):
@@ -120,9 +132,9 @@ class TextEncoderModel(_BatchingModel):
         return {"vectors": kind([text.decode() for text in rows[:, 0]])}
 
     def self_test(self) -> None:
-        for network in self._encoders.networks.values():
-            if network.loaded:
-                network.loaded(["a video"])
+        for encoder, tower in self._encoders.loaded().items():
+            vectors = self.run(tower, np.array([[known_answers.TEXT.encode()]]))["vectors"]
+            known_answers.check_text_vectors(vectors, encoder)
 
 
 class SpeechRecogniserModel(_BatchingModel):
@@ -141,8 +153,10 @@ class SpeechRecogniserModel(_BatchingModel):
         return {"hypotheses": np.array(encoded, object), "version": version}
 
     def self_test(self) -> None:
-        if self._recogniser.loaded:
-            self._recogniser.loaded(np.zeros(1, np.int16))
+        if recogniser := self._recogniser.loaded:
+            known_answers.check_speech(
+                lambda sound: json.loads(self.run(recogniser, sound[None])["hypotheses"][0, 0])
+            )
 
 
 class CaptionerModel(_BatchingModel):
@@ -162,9 +176,9 @@ class CaptionerModel(_BatchingModel):
         return {"words": beams.words, "log_probabilities": beams.log_probabilities}
 
     def self_test(self) -> None:
-        version = self._registry.default_version
-        width = self._registry.get(version).context_width
-        self.run((version, b""), np.zeros((1, width), np.float32))
+        for version in self._registry.versions:
+            known = self._registry.get(version).known_sentence
+            known.check(Beams(**self.run((version, b""), known.contexts)))
 
 
 def _asked_for(parameters: dict[str, Any], default: Encoder) -> Encoder:
@@ -181,7 +195,7 @@ def _if_ready(network: Lazy[T], name: str) -> T:
     except Exception as error:
         raise DeploymentFault(f"it cannot load {name}: {error}") from error
     if loaded is None:
-        raise DeploymentFault(f"it is preparing {name}")
+        raise DeploymentFault(f"{PREPARING} {name}")
     return loaded
 
 

@@ -8,6 +8,7 @@ from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.method import BeamSearch
 from reelcap.bundles.storage import MANIFEST_FILE
 from reelcap.errors import DeploymentFault, ReelcapError
+from reelcap.inference.known_answers import KnownSentence
 from reelcap.inference.local import load_lstm
 from reelcap.settings import ServeSettings
 from reelcap.util.jobs import Job
@@ -19,6 +20,7 @@ _RESCAN_SECONDS = 10
 class LoadedBundle:
     beam_search: BeamSearch
     context_width: int
+    known_sentence: KnownSentence
 
 
 class BundleRegistry:
@@ -29,6 +31,10 @@ class BundleRegistry:
         self._scanned_at, self._problems = 0.0, ""
         self.default_version = self._add(settings.model)
         self._add_stored()
+
+    @property
+    def versions(self) -> list[str]:
+        return list(self._loaded)
 
     def get(self, version: str) -> LoadedBundle:
         """A new bundle loads in the background, so that other workers are not kept waiting."""
@@ -57,5 +63,6 @@ class BundleRegistry:
         bundle = Bundle.load(folder)
         if bundle.version not in self._loaded:
             search = load_lstm(bundle, self._device, self._settings)
-            self._loaded[bundle.version] = LoadedBundle(search, bundle.context_width)
+            known = KnownSentence(bundle)
+            self._loaded[bundle.version] = LoadedBundle(search, bundle.context_width, known)
         return bundle.version

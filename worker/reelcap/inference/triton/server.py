@@ -122,8 +122,11 @@ def _backends(home: Path, cache_dir: Path) -> Path:
     folder = cache_dir / "triton" / f"{zlib.crc32(bytes(stub)):08x}" / "python"
     folder.mkdir(parents=True, exist_ok=True)
     for source in [*(home / "backends" / "python").iterdir(), stub]:
-        with suppress(FileExistsError):
-            (folder / source.name).symlink_to(source)
+        link = folder / source.name
+        if link.resolve() != source.resolve():  # A copy of the cache may have made it a file.
+            link.unlink(missing_ok=True)
+            with suppress(FileExistsError):
+                link.symlink_to(source)
     return folder.parent
 
 
