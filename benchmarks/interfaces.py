@@ -28,7 +28,7 @@ class Library:
         return [result.caption for result in self._captioner.caption_many(paths)]
 
     def forget(self) -> None:
-        self._captioner._pipeline._store = MemoryStore()
+        self._captioner._engine().pipeline._store = MemoryStore()
 
 
 @dataclass

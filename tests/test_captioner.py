@@ -1,6 +1,10 @@
+import gzip
+import io
 import itertools
 import json
 import os
+import pickle
+import queue
 import shutil
 import subprocess
 import sys
@@ -13,6 +17,7 @@ from harness.deployment import until
 from harness.services import REELCAP, is_running
 from reelcap import BadClip, Captioner, CaptionEvent, ClipEvent, ClipFailure
 from reelcap.captioning.wording import read_blocked_phrases
+from reelcap.errors import UsageError
 from reelcap.settings import PipelineSettings
 from tests.conftest import CAT, SAMPLES
 
@@ -48,6 +53,76 @@ def test_one_bad_clip_raises_but_among_many_it_takes_its_place(captioner):
 
 def test_an_endless_supply_of_clips_is_taken_as_needed(captioner):
     assert len(list(itertools.islice(captioner.caption_many(itertools.repeat(CAT)), 30))) == 30
+
+
+def test_a_result_does_not_wait_for_the_next_clip_to_arrive(captioner):
+    (waiting := queue.SimpleQueue()).put(CAT)
+    results = captioner.caption_many(iter(waiting.get, None))
+    assert next(results).clip_id == "cat"
+    waiting.put(None)
+    assert list(results) == []
+
+
+def test_bytes_and_open_files_give_what_their_path_does(captioner):
+    video, expected = CAT.read_bytes(), captioner.caption(CAT)
+    at_end = io.BytesIO()
+    at_end.write(video)
+    with CAT.open("rb") as file, subprocess.Popen(["cat", CAT], stdout=subprocess.PIPE) as pipe:
+        clips = [file, video, bytearray(video), memoryview(video), at_end, pipe.stdout]
+        results = list(captioner.caption_many(clips))
+        assert (file.tell(), at_end.tell()) == (0, len(video))
+    assert [result.segments for result in results] == [expected.segments] * len(clips)
+    assert [result.clip_id for result in results[:2]] == ["cat", "clip"]
+
+
+def test_a_file_may_be_closed_once_the_next_clip_is_asked_for(captioner):
+    def files():
+        for _ in range(3):
+            with CAT.open("rb") as file:
+                yield file
+
+    assert [type(result) for result in captioner.caption_many(files())] == [CaptionEvent] * 3
+
+
+def test_bad_bytes_and_a_stream_that_breaks_off_fail_alone(captioner):
+    cut_off = gzip.open(io.BytesIO(gzip.compress(CAT.read_bytes())[:999]))  # noqa: SIM115
+    *failures, last = captioner.caption_many([b"", b"no video", cut_off, CAT])
+    codes = [failure.error.code for failure in failures]
+    assert (codes, last.clip_id) == (["not_a_video", "not_a_video", "source_unavailable"], "cat")
+
+
+def test_what_is_no_clip_is_named(captioner, tmp_path):
+    (closed := io.BytesIO()).close()
+    with (tmp_path / "new").open("wb") as for_writing:
+        for file in (io.StringIO("text"), closed, for_writing):
+            with pytest.raises(UsageError, match="open for reading bytes"):
+                captioner.caption(file)
+    with pytest.raises(UsageError, match="of the type list"):
+        captioner.caption([CAT])
+    for one in (CAT, b"bytes", io.BytesIO(b"bytes")):
+        with pytest.raises(UsageError, match="for one, use caption"):
+            list(captioner.caption_many(one))
+    with pytest.raises(BadClip, match="give the videos in it"):
+        captioner.caption(SAMPLES)
+    with pytest.raises(TypeError, match="make one there"):
+        pickle.dumps(captioner)
+
+
+def test_a_captioner_works_after_a_fork_and_the_child_ends_without_harm_to_its_parent():
+    script = f"""if True:
+        import multiprocessing, os, sys, reelcap
+        captioner = reelcap.Captioner()
+        def caption(path):
+            return captioner.caption(path).caption
+        first = caption({str(CAT)!r})
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            in_child = pool.apply(caption, [{str(SAMPLES / "coffee.mp4")!r}])
+        if not os.fork():
+            sys.exit(captioner.close())
+        assert os.wait()[1] == 0
+        assert first != in_child == caption({str(SAMPLES / "coffee.mp4")!r})
+    """
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
 
 
 def test_chosen_frames_stay_close_to_all_of_them(captioner):

@@ -1,9 +1,13 @@
 """The library: the pipeline with its networks in this process."""
 
+import ctypes
+import io
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Self
+from contextlib import closing
+from functools import partial
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -16,28 +20,60 @@ from reelcap.pipeline.pipeline import Pipeline
 from reelcap.pipeline.scheduler import run_in_order
 from reelcap.settings import CaptionerSettings
 from reelcap.sources.clip_ids import events_for
+from reelcap.sources.opener import Readable
 from reelcap.util.jobs import Job
+from reelcap.util.lazy import Lazy
 
-Clip = str | os.PathLike[str] | ClipEvent
+Clip = str | os.PathLike[str] | ClipEvent | bytes | bytearray | memoryview | Readable
+
+_ONE_CLIP = (str, os.PathLike, ClipEvent, bytes, bytearray, memoryview, Readable)
+_NAMELESS_URI = "clip"
+
+
+class _Engine:
+    """Holds the threads and the decoders of a `Captioner`, which serve only their own process."""
+
+    def __init__(self, settings: CaptionerSettings, bundle: Bundle) -> None:
+        self.inference = LocalInference(bundle, settings)
+        self.pipeline = Pipeline(settings, bundle, self.inference, MemoryStore())
+        _ENGINES.add(self)
+
+
+def _leak_inherited_engines() -> None:
+    """A runtime's destructor would wait for ever for its threads, which a forked child lacks."""
+    for engine in _ENGINES:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+
+
+_ENGINES = weakref.WeakSet[_Engine]()
+os.register_at_fork(after_in_child=_leak_inherited_engines)
+
+
+def _close(engines: dict[int, Lazy[_Engine]]) -> None:
+    if (own := engines.get(os.getpid())) and own.loaded:
+        own.loaded.pipeline.close()
 
 
 class Captioner:
-    """Captions clips with no server. Safe to share between threads.
+    """Captions clips with no server. Safe to share between threads, and to use after a fork.
 
     Keywords are the settings of `reelcap caption`, such as `gender_neutral=True`; REELCAP_*
     variables give the rest. Use it in a `with` block to end its decoders promptly.
     """
 
     def __init__(self, **settings: Any) -> None:
-        checked = CaptionerSettings.load(**settings)
-        bundle = Bundle.load(checked.model)
-        self._text_tower = bundle.convnet.require_text_tower()
-        self._inference = LocalInference(bundle, checked)
-        self._pipeline = Pipeline(checked, bundle, self._inference, MemoryStore())
-        self._finalizer = weakref.finalize(self, self._pipeline.close)
+        self._settings = CaptionerSettings.load(**settings)
+        self._bundle = Bundle.load(self._settings.model)
+        self._text_tower = self._bundle.convnet.require_text_tower()
+        self._engines: dict[int, Lazy[_Engine]] = {}  # The keys are process ids.
+        self._finalizer = weakref.finalize(self, _close, self._engines)
+        self._engine()
 
     def caption(self, clip: Clip) -> CaptionEvent:
-        """Takes a path, a URL or a `ClipEvent`. Raises `BadClip` if it cannot be captioned."""
+        """Takes a path, a URL, a `ClipEvent`, a video's bytes or a file that is open to read them.
+
+        Raises `BadClip` if it cannot be captioned.
+        """
         (result,) = self.caption_many([clip])
         if isinstance(result, ClipFailure):
             message = f"{result.uri}: {result.error.message}"
@@ -49,17 +85,23 @@ class Captioner:
     ) -> Iterator[Result]:
         """Yields a result for each clip, in order, working on several at once.
 
+        `clips` is read on another thread, so that no result waits for a later clip to arrive.
         While a clip takes long, `on_progress` is told how many of its seconds have been read.
         """
-        if isinstance(clips, str):
+        if isinstance(clips, _ONE_CLIP):
             raise UsageError("caption_many takes a list of clips; for one, use caption")
-        yield from run_in_order(map(self._submit, clips), self._pipeline.max_running, on_progress)
+        pid, max_running = os.getpid(), self._engine().pipeline.max_running
+        with closing(run_in_order(map(self._submit, clips), max_running, on_progress)) as results:
+            for result in results:
+                yield result
+                if os.getpid() != pid:
+                    raise UsageError("these results belong to the process that forked this one")
 
     def embed_text(self, text: str | Iterable[str]) -> np.ndarray:
         """A unit vector, to match embeddings by dot product. For a list, a row each."""
         texts = [text] if isinstance(text, str) else list(text)
         self._text_tower.check_readable("text", texts)
-        vectors = self._inference.encode_texts(texts, self._text_tower)
+        vectors = self._engine().inference.encode_texts(texts, self._text_tower)
         return vectors.ravel() if isinstance(text, str) else vectors
 
     def close(self) -> None:
@@ -71,8 +113,35 @@ class Captioner:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Captioner cannot be sent to another process; make one there")
+
+    def _engine(self) -> _Engine:
+        """Threads do not survive a fork, so a child loads the networks for itself."""
+        load = partial(_Engine, self._settings, self._bundle)
+        return self._engines.setdefault(os.getpid(), Lazy(load)).get()
+
     def _submit(self, clip: Clip) -> Job[Result]:
         if not self._finalizer.alive:
             raise UsageError("this Captioner is closed")
-        (event,) = [clip] if isinstance(clip, ClipEvent) else events_for([{"uri": os.fspath(clip)}])
-        return self._pipeline.submit(event)
+        return self._engine().pipeline.submit(*_event_and_stream(clip))
+
+
+def _event_and_stream(clip: Clip) -> tuple[ClipEvent, Readable | None]:
+    match clip:
+        case ClipEvent():
+            return clip, None
+        case str() | os.PathLike():
+            return _event(os.fsdecode(clip)), None
+        case bytes() | bytearray() | memoryview():
+            return _event(_NAMELESS_URI), io.BytesIO(clip)
+        case Readable():
+            name = getattr(clip, "name", None)
+            return _event(name if name and isinstance(name, str) else _NAMELESS_URI), clip
+    kinds = "a path, a URL, a ClipEvent, a video's bytes or an open file"
+    raise UsageError(f"a clip is {kinds}, and not of the type {type(clip).__name__}")
+
+
+def _event(uri: str) -> ClipEvent:
+    (event,) = events_for([{"uri": uri}])
+    return event

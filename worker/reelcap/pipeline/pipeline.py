@@ -4,6 +4,7 @@ import concurrent.futures
 import time
 from collections.abc import Mapping
 from concurrent.futures import CancelledError
+from contextlib import ExitStack
 from functools import partial
 from weakref import WeakSet
 
@@ -27,7 +28,7 @@ from reelcap.pipeline.genre_stage import GenreStage
 from reelcap.pipeline.results import Candidates, ResultMaker
 from reelcap.pipeline.scenes import Scene, find_scenes
 from reelcap.settings import PipelineSettings
-from reelcap.sources.opener import Media, SourceOpener
+from reelcap.sources.opener import Media, Readable, Source, SourceOpener
 from reelcap.sources.trust import Trust
 from reelcap.sources.uris import without_secrets
 from reelcap.util.jobs import Job, stop_if
@@ -70,9 +71,19 @@ class Pipeline:
         self._jobs: WeakSet[Job[Result]] = WeakSet()
         self.max_running = 4 * self._decoders.size  # enough at once to keep every core busy
 
-    def submit(self, event: ClipEvent) -> Job[Result]:
-        """Starts at once. The outcome raises `ServiceDown` if the clip is not to blame."""
-        job = Job[Result](partial(self._result, event), self._settings.max_work_seconds)
+    def submit(self, event: ClipEvent, stream: Readable | None = None) -> Job[Result]:
+        """Starts at once. The outcome raises `ServiceDown` if the clip is not to blame.
+
+        A `stream` takes the place of the event's URI, and has been read when this returns.
+        """
+        held = ExitStack()
+        try:
+            source = event.uri if stream is None else held.enter_context(self._sources.copy(stream))
+        except BadClip as error:
+            failure = _failure(event, error)
+            return Job(lambda _: failure)
+        job = Job[Result](partial(self._result, event, source), self._settings.max_work_seconds)
+        job.outcome.add_done_callback(lambda _: held.close())
         self._jobs.add(job)
         return job
 
@@ -86,9 +97,9 @@ class Pipeline:
         concurrent.futures.wait([job.outcome for job in jobs], _CLOSE_SECONDS)
         self._decoders.close()
 
-    def _result(self, event: ClipEvent, job: Job[Result]) -> Result:
+    def _result(self, event: ClipEvent, source: Source, job: Job[Result]) -> Result:
         try:
-            return self._caption_with_retries(event, job)
+            return self._caption_with_retries(event, source, job)
         except BadClip as error:
             return _failure(event, error)
         except CancelledError:
@@ -97,12 +108,14 @@ class Pipeline:
             problem = f"it took longer than max_work_seconds ({self._settings.max_work_seconds:g})"
             return _failure(event, BadClip(ErrorCode.LIMIT_EXCEEDED, problem))
 
-    def _caption_with_retries(self, event: ClipEvent, job: Job[Result]) -> CaptionEvent:
+    def _caption_with_retries(
+        self, event: ClipEvent, source: Source, job: Job[Result]
+    ) -> CaptionEvent:
         attempts, decoders_lost, give_up_at = 0, 0, None
         while True:
             attempts += 1
             try:
-                caption = self._caption(event, job)
+                caption = self._caption(event, source, job)
             except BadClip as error:
                 decoders_lost += 1
                 if not isinstance(error, DecoderLost) or decoders_lost == DECODER_ATTEMPTS:
@@ -119,11 +132,11 @@ class Pipeline:
                     self._source_outage.end()
                 return caption
 
-    def _caption(self, event: ClipEvent, job: Job[Result]) -> CaptionEvent:
+    def _caption(self, event: ClipEvent, source: Source, job: Job[Result]) -> CaptionEvent:
         cache = ClipCache(self._store)
         versions = self._versions(event)  # If Triton is down, this fails before any download.
         # The file stays open to the end, so that a scene can be decoded again with no download.
-        with timed("fetch"), self._sources.open(event.uri, job.cancelled) as media:
+        with timed("fetch"), self._sources.open(source, job.cancelled) as media:
             shots, speech = self._analyse(event, media, versions, cache, job)
             facts, shot_starts = shots[0].facts, shots[0].shot_starts_seconds
             bounds = [event.start_seconds or 0.0, *shot_starts[1:], facts.end_seconds]
@@ -139,7 +152,8 @@ class Pipeline:
     def _versions(self, event: ClipEvent) -> _Versions:
         """Each encoder's precision and the speech model's version, which cache keys include."""
         inference, needs_speech = self._inference, self._genre_stage.needs_speech(event)
-        return inference.precision(), inference.speech_version() if needs_speech else ""
+        precisions = {encoder: inference.precision(encoder) for encoder in self._encoders}
+        return precisions, inference.speech_version() if needs_speech else ""
 
     def _analyse(
         self,

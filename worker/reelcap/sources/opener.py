@@ -7,14 +7,14 @@ import stat
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, Protocol, runtime_checkable
 from urllib.parse import unquote
 
-from reelcap.errors import BadClip, DeploymentFault, ErrorCode, TryAgain
+from reelcap.errors import BadClip, DeploymentFault, ErrorCode, TryAgain, UsageError
 from reelcap.sources.folders import video_files
 from reelcap.sources.http import BLOCK_BYTES, DownloadTarget, check_size, download, modified_at
 from reelcap.sources.trust import Trust
@@ -23,6 +23,13 @@ from reelcap.util.jobs import stop_if
 
 if TYPE_CHECKING:
     from reelcap.sources.s3 import S3
+
+Source = str | BinaryIO  # A URI, or a file that `SourceOpener.copy` made.
+
+
+@runtime_checkable
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
 
 
 @dataclass(frozen=True)
@@ -42,9 +49,10 @@ class SourceOpener:
     max_bytes: int = 2**63
 
     @contextmanager
-    def open(self, uri: str, cancelled: threading.Event) -> Iterator[Media]:
+    def open(self, source: Source, cancelled: threading.Event) -> Iterator[Media]:
         """Raises `TryAgain` on leaving if the file changed meanwhile, whatever else happened."""
-        with self._fetch(uri, cancelled) as file:
+        opened = self._fetch(source, cancelled) if isinstance(source, str) else nullcontext(source)
+        with opened as file:
             before = _fingerprint(file)
             media = Media(file, _digest(file, cancelled), before)
             try:
@@ -59,6 +67,20 @@ class SourceOpener:
         if scheme_of(url) == "s3":
             return self._s3.modified_at(*_bucket_and_key(url))
         return modified_at(url, self.trust)
+
+    @contextmanager
+    def copy(self, stream: Readable) -> Iterator[BinaryIO]:
+        """Gives a caller's stream as a file of our own, which a decoder can open and seek in."""
+        with _nameless_file() as file:
+            try:
+                body = DownloadTarget(file, self.max_bytes, threading.Event())
+                body.fill(_blocks(stream), None)
+            except (OSError, EOFError, TryAgain) as error:  # It cannot be read a second time.
+                problem = f"cannot read the file: {error}"
+                raise BadClip(ErrorCode.SOURCE_UNAVAILABLE, problem) from None
+            if not file.tell():
+                raise BadClip(ErrorCode.NOT_A_VIDEO, "the file is empty")
+            yield file
 
     @contextmanager
     def _fetch(self, uri: str, cancelled: threading.Event) -> Iterator[BinaryIO]:
@@ -139,6 +161,22 @@ def local_path(uri: str) -> Path:
 def _bucket_and_key(url: str) -> tuple[str, str]:
     bucket, _, key = url[len("s3://") :].partition("/")
     return bucket, key
+
+
+def _blocks(stream: Any) -> Iterator[bytes]:
+    """Reads from the start if the stream can seek, and then leaves it where it was."""
+    try:
+        is_binary = isinstance(stream.read(0), bytes)
+    except ValueError:  # It is closed, or open for writing.
+        is_binary = False
+    if not is_binary:
+        raise UsageError('a file must be open for reading bytes, as by open(path, "rb")')
+    position = stream.tell() if hasattr(stream, "seekable") and stream.seekable() else None
+    if position:
+        stream.seek(0)
+    yield from iter(lambda: stream.read(BLOCK_BYTES), b"")
+    if position is not None:
+        stream.seek(position)
 
 
 def _open_error(error: OSError) -> Exception:
