@@ -76,8 +76,10 @@ def speech_key(media_digest: str, window: SoundRequest, speech_version: str) -> 
     return _key(CachedSpeech, media_digest, *astuple(window), speech_version)
 
 
-def features_key(media_digest: str, sampling: Sampling, precision: str, encoder: Encoder) -> str:
-    return _key(CachedFeatures, media_digest, *astuple(sampling), precision, encoder.version)
+def features_key(media_digest: str, sampling: Sampling, precisions: Mapping[Encoder, str]) -> str:
+    """`precisions` holds the ConvNet, which picks the frames, and then any other encoder."""
+    networks = [(encoder.version, precision) for encoder, precision in precisions.items()]
+    return _key(CachedFeatures, media_digest, *astuple(sampling), *networks)
 
 
 def candidates_key(features: Features, outside: Sequence[TagScores], generator_version: str) -> str:

@@ -168,7 +168,8 @@ class Pipeline:
         stride = event.frame_stride or self._settings.frame_stride
         sampling = Sampling(self._encoders[0].side, start, end, stride, self._settings.every_sample)
         key_for = partial(entries.features_key, media.digest, sampling)
-        keys = {encoder: key_for(precision, encoder) for encoder, precision in versions[0].items()}
+        precisions, convnet = versions[0], self._encoders[0]
+        keys = {e: key_for({convnet: precisions[convnet], e: precisions[e]}) for e in precisions}
         shots = {e: entry for e in keys if (entry := cache.read(CachedFeatures, keys[e]))}
         fresh: dict[str, entries.Entry] = {}
         if missing := [encoder for encoder in keys if encoder not in shots]:

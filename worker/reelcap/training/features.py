@@ -40,7 +40,8 @@ def clip_features(
 ) -> dict[str, list[FrameFeatures]]:
     """Gives each clip's features by each encoder. A bad clip is reported and left out."""
     networks, sampling = LocalEncoders(settings.device, settings), Sampling(encoders[0].side)
-    frame_choice = (repr(sampling), encoders[0].version)  # The first encoder finds blank frames.
+    # The first encoder picks the frames for all.
+    frame_choice = (repr(sampling), encoders[0].version, networks.precision(encoders[0]))
     keys = {e: (e.version, networks.precision(e), *frame_choice) for e in encoders}
 
     def extract(path: Path, job: Job[Any]) -> list[FrameFeatures] | None:
