@@ -87,7 +87,7 @@ def probability_true(named: np.ndarray, truth: Arrays) -> np.ndarray:
     """From the probability that each tag is named to the probability that it is true.
 
     Much that is true goes unnamed, and more so of "floor" than of "dog". All of a scene's tags are
-    less sure if the detector wavers between many rare ones, as it does on footage unlike any it saw.
+    less sure if the detector wavers between many rare ones, as it does on unfamiliar footage.
     """
     of_scene = truth["of_ambiguity"] * ambiguity(named, truth["is_rare"])
     return sigmoid(truth["slopes"] * logit(named) + truth["offsets"] + of_scene)
