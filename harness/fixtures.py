@@ -56,10 +56,20 @@ def damage(path: Path) -> None:
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-def other_bundle(folder: Path, word: str = "a") -> Bundle:
-    """The shipped bundle with another LSTM: one that never says `word`."""
-    shipped = Bundle.load(ModelSettings().model)
+def other_bundle(folder: Path, word: str = "a", model: str = "general") -> Bundle:
+    """A shipped bundle with another LSTM: one that never says `word`."""
+    shipped = Bundle.load(ModelSettings(model=model).model)
     word_bias = shipped.arrays["lstm.word_bias"].copy()
     word_bias[shipped.manifest.words.index(word)] = -1000
     save_bundle(folder, shipped.manifest, {**shipped.arrays, "lstm.word_bias": word_bias})
     return Bundle.load(folder)
+
+
+def some_contexts(bundle: Bundle, count: int) -> np.ndarray:
+    """-> (count, context): inputs that suit the bundle's LSTM."""
+    random, shape = np.random.default_rng(0), (count, bundle.context_width)
+    if not bundle.manifest.method.concepts:
+        return random.normal(0, 0.2, shape).astype(np.float32)
+    contexts = random.beta(0.01, 2, shape).astype(np.float32)
+    contexts[:, bundle.lexicon.tag_ids["man"]] = 0.95
+    return contexts

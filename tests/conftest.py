@@ -14,7 +14,7 @@ from harness import services
 from harness.deployment import Deployment
 from reelcap import Captioner
 from reelcap.bundles.captioner_bundle import Bundle
-from reelcap.settings import DecoderSettings, ModelSettings
+from reelcap.settings import SHIPPED_BUNDLES, DecoderSettings, ModelSettings
 from reelcap.video.decoder_pool import DecoderPool
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -47,6 +47,11 @@ def needing_services():
 @pytest.fixture(scope="session")
 def bundle():
     return Bundle.load(ModelSettings().model)
+
+
+@pytest.fixture(scope="session")
+def msrvtt():
+    return Bundle.load(SHIPPED_BUNDLES["msrvtt"])
 
 
 @pytest.fixture(scope="session")

@@ -235,7 +235,7 @@ def test_after_prepare_nothing_is_fetched_or_exported(tmp_path):
     assert reelcap("prepare", env=cache).returncode == 0
     (tmp_path / "cat.txt").write_text("the striker scored a goal")
     no_hub = cache | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
-    options = ["--speech", "--labels", "cat", "--rerankers", "consensus,second-similarity"]
+    options = ["--speech", "--labels", "cat,a furry pet"]
     done = reelcap("caption", SAMPLES, "--transcript", tmp_path, *options, env=no_hub)
     assert (done.returncode, "preparing" in done.stderr) == (0, False)
     assert "genres: Sports" in done.stdout

@@ -7,16 +7,17 @@ from reelcap.bundles import captioner_bundle
 from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.storage import MANIFEST_FILE, WEIGHTS_FILE
 from reelcap.errors import UsageError
+from reelcap.settings import SHIPPED
 
 
-def test_the_shipped_bundle_is_small(bundle):
-    assert sum(path.stat().st_size for path in bundle.folder.iterdir()) <= 30_000_000
+def test_the_shipped_bundles_are_small():
+    assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) <= 55_000_000
 
 
 @pytest.mark.parametrize(
     ("file", "old", "new", "cause"),
     [
-        (MANIFEST_FILE, b'"format_version":1', b'"format_version":2', "format_version"),
+        (MANIFEST_FILE, b'"format_version":2', b'"format_version":3', "format_version"),
         (MANIFEST_FILE, b"clip-rn50", b"other", "trained on features"),
         (WEIGHTS_FILE, b"data_offsets", b"", "not a whole"),
     ],

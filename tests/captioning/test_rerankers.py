@@ -20,6 +20,12 @@ from tests.frames import pictures
 
 
 @pytest.fixture(scope="module")
+def bundle(msrvtt):
+    """These rerankers read the tables of a bundle with neighbours."""
+    return msrvtt
+
+
+@pytest.fixture(scope="module")
 def cat(bundle, pool):
     inference, frames = LocalInference(bundle, CaptionerSettings()), pictures(pool, CAT)[0][:1]
     encoders = bundle.encoders({"second-similarity": 1})
@@ -94,6 +100,7 @@ def test_one_tag_in_several_forms_is_given_once_as_the_user_spelt_it(bundle):
 
 
 def test_rerankers_are_chosen_at_run_time(monkeypatch):
+    monkeypatch.setenv("REELCAP_MODEL", "msrvtt")
     monkeypatch.setenv("REELCAP_RERANKERS", "odd-length, likelihood=0")
     with Captioner() as oddest, Captioner(rerankers={"odd-length": -1}) as plainest:
         lengths = [len(each.caption(CAT).caption.split()) for each in (oddest, plainest)]

@@ -10,7 +10,8 @@ import pytest
 import torch
 
 from harness.deployment import until
-from harness.fixtures import mosaic
+from harness.fixtures import mosaic, some_contexts
+from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.encoders import CLIP_RESNET, CLIP_TEXT, CLIP_VIT
 from reelcap.bundles.method import Search
 from reelcap.bundles.vocabulary import END, PAD, Vocabulary, phrase_key
@@ -20,13 +21,18 @@ from reelcap.inference.local import LocalInference
 from reelcap.inference.torch_runtime import Batching
 from reelcap.models import openai_clip
 from reelcap.models.lstm import SentenceModel
-from reelcap.settings import InferenceSettings
+from reelcap.settings import SHIPPED_BUNDLES, InferenceSettings
 from reelcap.util.arrays import unit
 from tests.conftest import SAMPLES
 from tests.frames import SIDE, pictures
 
 NOTHING_BARRED = np.zeros(0, np.uint64)
 FRAMES = np.stack([mosaic(seed, SIDE, SIDE) for seed in range(2)])
+
+
+@pytest.fixture(scope="module", params=SHIPPED_BUNDLES)
+def bundle(request):
+    return Bundle.load(SHIPPED_BUNDLES[request.param])
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +42,7 @@ def inference(bundle):
 
 @pytest.fixture(scope="module")
 def contexts(bundle):
-    return np.random.default_rng(0).normal(0, 0.2, (5, bundle.context_width)).astype(np.float32)
+    return some_contexts(bundle, 5)
 
 
 def test_the_encoder_at_clips_own_size_is_clip():

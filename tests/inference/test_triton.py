@@ -10,7 +10,7 @@ from tritonclient.utils import InferenceServerException
 
 from harness import services
 from harness.deployment import until
-from harness.fixtures import mosaic
+from harness.fixtures import mosaic, some_contexts
 from reelcap import ClipEvent
 from reelcap.bundles.encoders import CLIP_RESNET
 from reelcap.cache.stores import MemoryStore
@@ -44,8 +44,7 @@ def test_requests_are_batched_and_a_bad_one_spares_the_others(triton, bundle):
     assert np.array_equal(
         remote.encode_frames(FRAMES, CLIP_RESNET), local.encode_frames(FRAMES, CLIP_RESNET)
     )
-    contexts = np.random.default_rng(0).normal(0, 0.2, (12, 1, bundle.context_width))
-    contexts = contexts.astype(np.float32)
+    contexts = some_contexts(bundle, 12)[:, None]
     contexts[5, 0, 0] = np.nan
     (server,) = remote._servers
     before = server._client.get_inference_statistics("captioner").model_stats[0]
@@ -145,3 +144,7 @@ def test_serve_speaks_tls_restarts_a_dead_model_and_leaves_nothing(bundle, tmp_p
 def test_frames_of_another_size_than_their_encoders_are_refused(triton, bundle):
     with pytest.raises(BadClip, match="192 pixels a side"):
         connect(bundle, triton.address).encode_frames(FRAMES[:, :96, :96], CLIP_RESNET)
+
+
+def test_workers_of_the_last_release_still_find_their_default_bundle(triton, msrvtt):
+    assert answers(connect(msrvtt, triton.address))

@@ -34,6 +34,12 @@ class Counting:
 
 
 @pytest.fixture(scope="module")
+def bundle(msrvtt):
+    """It has one encoder, so each miss is one call. test_general.py tests the default's cache."""
+    return msrvtt
+
+
+@pytest.fixture(scope="module")
 def local(bundle):
     return LocalInference(bundle, CaptionerSettings())
 
@@ -114,8 +120,7 @@ def test_another_precision_of_the_second_encoder_is_a_miss(make_caption, inferen
     inference.encode_frames = lambda frames, encoder: (
         encoded.append(encoder) or np.ones((len(frames), encoder.width), np.float32)
     )
-    uses_second = second in bundle.encoders({})
-    caption = make_caption(**{} if uses_second else {"rerankers": "second-similarity"})
+    caption = make_caption(rerankers="second-similarity")
     for precision in ("int8", "f32"):
         inference.precision = defaultdict(str, {second: precision}).__getitem__
         caption()
@@ -124,7 +129,7 @@ def test_another_precision_of_the_second_encoder_is_a_miss(make_caption, inferen
 
 def test_features_outlive_a_new_lstm_but_sentences_do_not(make_caption, inference, tmp_path):
     make_caption()()
-    make_caption(bundle=other_bundle(tmp_path))()
+    make_caption(bundle=other_bundle(tmp_path, model="msrvtt"))()
     assert (inference.calls["encode_frames"], inference.calls["beam_search"]) == (1, 2)
 
 

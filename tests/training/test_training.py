@@ -98,10 +98,10 @@ def test_a_bundle_trained_on_users_clips_says_their_words_of_new_ones(tmp_path):
 
 
 def test_fine_tuning_adds_words_keeps_the_old_and_serves_in_triton(
-    tmp_path, bundle, capsys, in_triton
+    tmp_path, msrvtt, capsys, in_triton
 ):
     own, unseen = write_dataset(tmp_path, range(21)), write_dataset(tmp_path / "b", range(15, 21))
-    assert "moggy" not in bundle.manifest.words
+    assert "moggy" not in msrvtt.manifest.words
     model = tmp_path / "tuned"
     assert train(own, "--from", "msrvtt", "--held-back", unseen, "--out", model) == 0
     after, clips, before = map(float, re.findall(r" (\d[\d.]*)", capsys.readouterr().out))
@@ -112,8 +112,8 @@ def test_fine_tuning_adds_words_keeps_the_old_and_serves_in_triton(
     assert "moggy" in [tag.tag for tag in results["cat"].tags]
     tuned = Bundle.load(model).manifest
     assert tuned.training["videos"] == 15  # without those that both folders hold
-    assert tuned.words[: len(bundle.manifest.words)] == bundle.manifest.words
-    assert tuned.feature_version == bundle.manifest.feature_version
+    assert tuned.words[: len(msrvtt.manifest.words)] == msrvtt.manifest.words
+    assert tuned.feature_version == msrvtt.manifest.feature_version
 
 
 def test_the_papers_method_trains_and_runs_alike_in_process_and_in_triton(tmp_path, in_triton):
@@ -179,8 +179,8 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, monkey
     assert steps_run == 3 * list(range(20))
 
 
-def test_a_video_that_comes_again_in_fine_tuning_is_not_its_own_neighbour(bundle):
-    base = bundle.part("neighbours")
+def test_a_video_that_comes_again_in_fine_tuning_is_not_its_own_neighbour(msrvtt):
+    base = msrvtt.part("neighbours")
     clip = unit(np.random.default_rng(0).normal(size=(1, 1024)).astype(np.float32))
     once = added_keys(base, np.zeros(len(base["keys"]), bool), clip, clip)
     old_row, new_row = len(base["keys"]), len(base["keys"]) + 1

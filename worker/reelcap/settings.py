@@ -105,7 +105,7 @@ class ModelSettings(Settings):
     """The model"""
 
     model: Annotated[DirectoryPath, pydantic.BeforeValidator(bundle_folder)] = Field(
-        default_factory=lambda: SHIPPED_BUNDLES["msrvtt"],
+        default_factory=lambda: SHIPPED_BUNDLES["general"],
         description="general (the default), msrvtt, or a folder made by `reelcap train`",
     )
 

@@ -10,7 +10,7 @@ from reelcap.bundles.storage import MANIFEST_FILE
 from reelcap.errors import DeploymentFault, ReelcapError
 from reelcap.inference.known_answers import KnownSentence
 from reelcap.inference.local import load_lstm
-from reelcap.settings import ServeSettings
+from reelcap.settings import SHIPPED_BUNDLES, ServeSettings
 from reelcap.util.jobs import Job
 
 _RESCAN_SECONDS = 10
@@ -30,6 +30,8 @@ class BundleRegistry:
         self._scan: Job[None] | None = None
         self._scanned_at, self._problems = 0.0, ""
         self.default_version = self._add(settings.model)
+        for folder in SHIPPED_BUNDLES.values():  # Workers of the last release ask for its default.
+            self._add(folder)
         self._add_stored()
 
     @property

@@ -16,6 +16,9 @@ from reelcap.util.arrays import Arrays, logit
 
 _OFFSET_SPREAD = 0.75  # It is how far one tag's log odds are expected to lie from the others'.
 _RARE_FREQUENCY = 0.017
+# The plain product is calibrated, but from 0.7 under nine captions in ten are true. Users filter
+# there, so confidence errs low by this power.
+_CAUTION = 1.35
 _LABEL_PAIRS = 300_000
 
 
@@ -52,7 +55,7 @@ def fit_confidence(judgements: Sequence[Judgement], lexicon: Lexicon) -> Confide
     """A caption is true if all its words are, and if it does not put them together wrongly."""
     of_true_words = [j for j in judgements if j.is_sentence and not lexicon.tags_in(j.false_words)]
     share = (sum(not j.is_false for j in of_true_words) + 19) / (len(of_true_words) + 20)
-    return Confidence(weights={"truth": 1}, offset=round(np.log(share), 3), link="log")
+    return Confidence(weights={"truth": _CAUTION}, offset=round(np.log(share), 3), link="log")
 
 
 def _word_verdicts(judged: Sequence[Judgement], lexicon: Lexicon) -> dict[tuple[str, int], bool]:

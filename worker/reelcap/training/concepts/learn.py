@@ -24,13 +24,14 @@ from reelcap.training.optimise import Schedule
 from reelcap.util.arrays import Arrays, nest, subset, unit
 
 # These were chosen by judging captions of clips that were held out.
-_SEARCH = Search(beams=32, word_bonus=0.6)
+_SEARCH = Search(beams=32, word_bonus=0.3)
 _RERANKERS: dict[Reranker, float] = {
-    "truth": 10,
-    "detail": 7,
-    "likelihood": 0.5,
-    "unseen-phrases": -1.3,
-    "repeats": -5,
+    "truth": 20,
+    "detail": 5,
+    "tagmatch": 2.5,
+    "likelihood": 1,
+    "unseen-phrases": -2.5,
+    "repeats": -10,
 }
 
 _EPOCHS, _FINE_TUNING_EPOCHS, _LEAST_STEPS = 8, 3, 150
