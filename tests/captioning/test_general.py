@@ -107,3 +107,18 @@ def test_a_cache_hit_equals_a_miss_and_outside_tags_are_not_remembered():
         assert caption(captioner) == miss
         assert caption(captioner, tags=["bear"]) == tagged
         assert "bear" in tagged.caption
+
+
+@pytest.mark.parametrize("tag", ["bears", "brown bear", "Teddy-Bears"])
+def test_a_plural_or_a_phrase_is_said_too(captioner, tag):
+    assert "bear" in caption(captioner, tags=[tag]).caption
+
+
+def test_a_negated_tag_is_not_said(captioner):
+    assert caption(captioner, tags=["no people"]).caption == caption(captioner).caption
+
+
+def test_forms_of_one_label_are_given_once_and_do_not_add_up(captioner):
+    alone = scores(caption(captioner, labels=["cat"]))
+    together = scores(caption(captioner, labels=["Cat", "cats", "cat!"]))
+    assert sorted(together.values()) == sorted(alone.values())

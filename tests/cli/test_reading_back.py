@@ -205,3 +205,11 @@ def test_resuming_asks_a_server_whether_its_video_has_changed(run, media_server,
     assert run(f"{media_server.url}?v=2&sig=b --out a.csv --resume") == ["cat"]
     modified_at[0] = time.time()
     assert run(f"{media_server.url}?v=2&sig=b --out a.csv --resume") == ["cat"]
+
+
+def test_a_result_table_as_a_list_names_its_clips_once_and_claims_no_tags(tmp_path):
+    result = EXAMPLE.model_copy(update={"uri": "/a.mp4", "segments": EXAMPLE.segments * 2})
+    (table := tmp_path / "results.csv").write_text(
+        FORMATS["csv"].header + FORMATS["csv"].render(result)
+    )
+    assert listed_clips(table) == [{"clip_id": "cat", "uri": "/a.mp4"}]

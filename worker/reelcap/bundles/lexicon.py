@@ -11,6 +11,7 @@ SPEECH = frozenset(
     """talk speak say tell explain describe discuss narrate comment commentate review
     announce""".split()
 )
+_PLURAL_ENDINGS = [("s", ""), ("es", ""), ("ies", "y")]
 _MALE, _FEMALE = {"man", "guy", "boy", "male"}, {"woman", "lady", "girl", "female"}
 
 
@@ -30,17 +31,32 @@ class Lexicon(Vocabulary):
         self.is_person = self.is_gendered.any(0) | np.isin(tags, ["person", "people"])
 
     def in_base_forms(self, text: str) -> str:
-        return " ".join([self.base_forms.get(word, word) for word in self.tokens(text.split())])
+        return " ".join(map(self._base_form, self.tokens(text.split())))
+
+    def key_of(self, text: str) -> str:
+        """Gives all the spellings and forms of a tag or a label one name."""
+        return self.in_base_forms(" ".join(split_words(text))) or text
 
     def tags_in(self, text: str) -> list[str]:
-        bases = (self.base_forms.get(word, word) for word in self.tokens(split_words(text)))
+        bases = map(self._base_form, self.tokens(split_words(text)))
         return [base for base in bases if base in self.tag_ids]
 
     def tokens(self, words: Sequence[str]) -> list[str]:
         """Joins the words of each compound that it knows, such as "parking lot", into one."""
         if self._compound_starts.isdisjoint(words):
             return list(words)
-        return join_compounds(words, self._ids.__contains__)
+        return join_compounds(
+            words, lambda span: span in self._ids or self._base_form(span) != span
+        )
+
+    def _base_form(self, word: str) -> str:
+        """A user's word may be the plural of a tag that no caption had in the plural."""
+        if word in self._ids:
+            return self.base_forms.get(word, word)
+        singulars = (
+            word.removesuffix(end) + new for end, new in _PLURAL_ENDINGS if word.endswith(end)
+        )
+        return next((singular for singular in singulars if singular in self.tag_ids), word)
 
     def tag_counts(self, sentences: np.ndarray) -> np.ndarray:
         """(sentences, words) ids -> (sentences, tags): how often each says each tag."""

@@ -12,6 +12,8 @@ from reelcap.util.arrays import Arrays, Perceptron, is_among_best, logit, sigmoi
 
 _CONVNET_WEIGHT = 0.7  # The second network tells more, though it sees fewer frames.
 _LISTED_TAGS, _LEAST_LISTED = 10, 0.3
+# The fits saw mostly sharp stills. On judged video, tags are right less often by these log odds.
+_VIDEO_LOG_ODDS = -0.7
 _MAX_GIVEN = 3  # A sentence that must say more outside tags becomes a pile of them.
 
 TagScores = Mapping[int, float]  # by tag id
@@ -93,6 +95,11 @@ def probability_true(named: np.ndarray, truth: Arrays) -> np.ndarray:
     return sigmoid(truth["slopes"] * logit(named) + truth["offsets"] + of_scene)
 
 
+def for_video(true: np.ndarray) -> np.ndarray:
+    """Returns the scores to publish. Zero stays zero."""
+    return np.asarray(sigmoid(logit(true) + _VIDEO_LOG_ODDS) * (true > 0))
+
+
 def ambiguity(named: np.ndarray, is_rare: np.ndarray) -> np.ndarray:
     """(..., tags) -> (..., 1)."""
     return np.asarray(np.log((named * (1 - named) * is_rare).sum(-1, keepdims=True) + 0.1))
@@ -124,4 +131,4 @@ class ConceptTagger:
 
     def probabilities(self, centred: Features) -> np.ndarray:
         """-> (scenes, tags): the probability that each is true, with no outside tags."""
-        return probability_true(self.detector(centred), self._truth)
+        return for_video(probability_true(self.detector(centred), self._truth))

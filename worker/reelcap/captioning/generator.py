@@ -8,7 +8,7 @@ import numpy as np
 
 from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.method import BeamSearch
-from reelcap.captioning.concepts import ConceptTagger, TagScores
+from reelcap.captioning.concepts import ConceptTagger, TagScores, for_video
 from reelcap.captioning.features import Features, SceneFeatures, mean_pool
 from reelcap.captioning.rerankers import (
     Candidate,
@@ -19,6 +19,7 @@ from reelcap.captioning.rerankers import (
     weighted_sum,
 )
 from reelcap.captioning.tagger import Tagger, centre
+from reelcap.captioning.vote import tags_claimed
 from reelcap.captioning.wording import barred_keys, holds_any, read_blocked_phrases
 from reelcap.metrics import timed
 from reelcap.settings import GenerationSettings
@@ -50,9 +51,10 @@ class SentenceGenerator:
 
         A tag is known of the clip, and need not be true of all its scenes.
         """
-        lexicon, scores = self._bundle.lexicon, dict[int, float]()
-        for text, score in sorted(outside.items(), key=lambda pair: pair[1]):
-            scores |= {lexicon.tag_ids[tag]: score for tag in lexicon.tags_in(text)}
+        lexicon = self._bundle.lexicon
+        scores = {
+            lexicon.tag_ids[tag]: score for tag, score in tags_claimed(lexicon, outside).items()
+        }
         tags = sorted(tag for tag in scores if self._is_tag_allowed[tag])
         if not (tags and scenes and isinstance(tagger := self.tagger, ConceptTagger)):
             return [{}] * len(scenes)
@@ -103,6 +105,8 @@ class SentenceGenerator:
 
     def _tags(self, sentences: Sentences) -> dict[str, float]:
         scores = np.minimum(sentences.tagged.voted[sentences.segment] * self._is_tag_allowed, 1)
+        if isinstance(self.tagger, ConceptTagger):
+            scores = for_video(scores)
         kept = np.flatnonzero(scores >= _LEAST_TAG_SCORE)
         best_first = kept[np.argsort(-scores[kept], kind="stable")]
         return {self._bundle.lexicon.tags[tag]: scores[tag] for tag in best_first}

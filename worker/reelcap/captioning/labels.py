@@ -7,7 +7,6 @@ from itertools import compress
 import numpy as np
 
 from reelcap.bundles.captioner_bundle import Bundle
-from reelcap.bundles.vocabulary import split_words
 from reelcap.captioning.concepts import ConceptTagger
 from reelcap.captioning.features import Features
 from reelcap.captioning.tagger import Tagger, centre
@@ -17,6 +16,8 @@ from reelcap.util.lazy import Lazy
 PROMPT = "a photo of {}"  # A concept captioner's tags are embedded with the same words.
 _MAX_GIVEN, _LEAST_SCORE = 10, 0.25
 _KEPT_LISTS = 32  # Events may bring any lists of labels, so only the latest keep their vectors.
+# The fit had single concepts stand in for labels. On judged video, phrases are right less often.
+_PHRASE_LOG_ODDS = -1.25
 # This fit is for bundles with neighbours. It assumes that one label in ten is true.
 _SLOPE, _OFFSET = 25.0, -3.0
 
@@ -57,14 +58,16 @@ class Labels:
     ) -> np.ndarray:
         """A label that is one of the bundle's tags gets its score, and needs no text tower."""
         lexicon = self._bundle.lexicon
-        names = (lexicon.in_base_forms(" ".join(split_words(label))) for label in labels)
+        names = (lexicon.key_of(label) for label in labels)
         tags = np.array([lexicon.tag_ids.get(name, -1) for name in names])
         scores: np.ndarray = tagger.probabilities(centred)[0, tags]
         if others := tuple(compress(labels, tags < 0)):
             assert centred.second is not None
             cosines = self._vectors(others).get() @ centred.second[0]
             signals = label_signals(cosines, tagger.detector.zero_shot.cosines(centred).max())
-            scores[tags < 0] = sigmoid(signals @ self._bundle.arrays["labels.weights"])
+            scores[tags < 0] = sigmoid(
+                signals @ self._bundle.arrays["labels.weights"] + _PHRASE_LOG_ODDS
+            )
         return scores
 
     def _embed(self, labels: Sequence[str]) -> np.ndarray:

@@ -10,6 +10,7 @@ from reelcap.messages import Tag
 from reelcap.util.arrays import is_among_best
 
 _VOTES_PER_CHANNEL = 10
+_NEGATIONS = frozenset("no not non without never none nobody nothing".split())
 
 
 def majority_vote(
@@ -37,12 +38,23 @@ def outside_tags(event_tags: Iterable[str], stored: Mapping[str, float]) -> dict
     return tags
 
 
+def tags_claimed(lexicon: Lexicon, outside: Mapping[str, float]) -> dict[str, float]:
+    """Finds our tags in outside ones: "brown bears" claims "bear", and "no people" nothing."""
+    claims = [pair for pair in outside.items() if _NEGATIONS.isdisjoint(pair[0].split())]
+    surest_last = sorted(claims, key=lambda pair: pair[1])
+    return {tag: score for text, score in surest_last for tag in lexicon.tags_in(text)}
+
+
 def with_labels(
     lexicon: Lexicon, predicted: Mapping[str, float], labels: Mapping[str, float]
 ) -> dict[str, float]:
-    """A label replaces the predicted tag of its name, since both rest on the same evidence."""
-    names = {lexicon.in_base_forms(label.lower()) for label in labels}
-    return {tag: score for tag, score in predicted.items() if tag not in names} | dict(labels)
+    """A label replaces the tag, and any less sure label, of its name: the evidence is the same."""
+    by_key = {lexicon.key_of(tag): (tag, score) for tag, score in predicted.items()}
+    by_key |= {
+        lexicon.key_of(label): (label, labels[label])
+        for label in sorted(labels, key=labels.__getitem__)
+    }
+    return dict(by_key.values())
 
 
 def joined(lexicon: Lexicon, *sources: Mapping[str, float]) -> list[Tag]:
@@ -50,7 +62,7 @@ def joined(lexicon: Lexicon, *sources: Mapping[str, float]) -> list[Tag]:
     doubts: dict[str, tuple[float, str]] = {}
     for source in sources:
         for tag, score in source.items():
-            key = lexicon.in_base_forms(tag.lower())
+            key = lexicon.key_of(tag)
             doubts[key] = ((1 - score) * (doubts[key][0] if key in doubts else 1), tag)
     ranked = sorted(doubts.values(), key=lambda pair: pair[0])
     return [Tag(tag=tag, score=round(1 - doubt, 4)) for doubt, tag in ranked]

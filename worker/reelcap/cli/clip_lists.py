@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from reelcap.cli.transcript_files import with_transcripts
 from reelcap.errors import BadClip, UsageError
 from reelcap.messages import ClipEvent, read_json
-from reelcap.pipeline.result_files import table_rows
+from reelcap.pipeline.result_files import holds_results, table_rows
 from reelcap.sources.clip_ids import events_for
 from reelcap.sources.folders import list_folder
 from reelcap.sources.uris import scheme_of, shown_here
@@ -52,6 +52,9 @@ def listed_clips(path: Path) -> list[Fields]:
     lines = read_text(path).split("\n")
     if "json" in path.suffix.lower() or "".join(lines[:100]).lstrip().startswith("{"):
         rows = _json_rows(path, lines)
+    elif holds_results(path):  # Its tags are guesses, and its rows are segments.
+        clips_in = {(r.get("clip_id"), r.get("uri")): n for n, r in table_rows(path, ["uri"])}
+        rows = ((line, {"clip_id": name, "uri": uri}) for (name, uri), line in clips_in.items())
     elif find_header(lines, ["uri"]) or path.suffix.lower() in (".csv", ".tsv"):
         rows = ((line, _typed(row)) for line, row in table_rows(path, ["uri"]))
     else:

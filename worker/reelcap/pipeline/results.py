@@ -13,7 +13,7 @@ from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.captioning.features import Features
 from reelcap.captioning.labels import Labels
 from reelcap.captioning.rerankers import SceneCandidates, by_outside_tags
-from reelcap.captioning.vote import joined, with_labels
+from reelcap.captioning.vote import joined, tags_claimed, with_labels
 from reelcap.captioning.wording import without_gender
 from reelcap.messages import Alternative, CaptionEvent, ClipEvent, Segment, Tag, Video
 from reelcap.pipeline.scenes import Scene
@@ -109,7 +109,9 @@ class ResultMaker:
         if scene.is_blank:
             return _Part(start, end, None, [], 0, joined(lexicon, outside))
         pooled, generated = next(candidates)
-        ranked = by_outside_tags(generated.candidates, outside, lexicon)
+        # A concept captioner was given the parts of a tag such as "brown bear", so they count too.
+        parts = tags_claimed(lexicon, outside) if self.bundle.manifest.method.concepts else {}
+        ranked = by_outside_tags(generated.candidates, {**parts, **outside}, lexicon)
         sentences = self._worded({candidate.sentence: score for score, candidate in ranked})
         predicted, scored = self._worded(generated.tags), self.labels.scores(labels, pooled)
         return _Part(

@@ -2,7 +2,7 @@ import argparse
 import logging
 
 from reelcap.cli import flags
-from reelcap.settings import PrepareSettings
+from reelcap.settings import SHIPPED_BUNDLES, PrepareSettings
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +18,8 @@ def run(arguments: argparse.Namespace) -> int:
 
     settings = flags.given_settings(arguments, PrepareSettings)
     local.load_lstm(bundle := Bundle.load(settings.model), settings.device, settings)
+    for folder in SHIPPED_BUNDLES.values():  # Triton serves these too.
+        local.load_lstm(Bundle.load(folder), settings.device, settings)
     towers = [bundle.convnet.require_text_tower(), bundle.label_tower, MINILM]
     for encoder in dict.fromkeys([bundle.convnet, bundle.second_network, *towers]):
         local.LocalEncoders(settings.device, settings).network(encoder).get()

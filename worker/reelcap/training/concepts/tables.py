@@ -1,5 +1,6 @@
 """The tables that a concept captioner is trained from, beside its captions."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -50,11 +51,15 @@ def _read_concepts(path: Path) -> dict[str, Concept]:
 
 def _read_labels(path: Path) -> dict[str, ClipLabels]:
     return {
-        row.get("clip_id", ""): ClipLabels(
-            tuple(split_words(row.get("tags", ""))), row.get("source", "")
-        )
+        row.get("clip_id", ""): ClipLabels(_split_tags(row.get("tags", "")), row.get("source", ""))
         for _, row in read_table(path, ["clip_id"])
     }
+
+
+def _split_tags(cell: str) -> tuple[str, ...]:
+    """With no other separator, each word is a tag."""
+    parts = re.split("[,;|]", cell)
+    return tuple(parts if len(parts) > 1 else cell.split())
 
 
 def _read_judgements(path: Path) -> list[Judgement]:
