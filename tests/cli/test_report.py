@@ -54,7 +54,7 @@ def test_it_shows_each_clip_and_filters_them(browse, captioner, tmp_path):
     card.get_by_text("20 alternatives").click()
     assert card.locator(".alternatives li:visible").count() == 20
 
-    found = {"NASA": ["rocket"], "cup cof": ["coffee"], "offee": [], "{{7*7": [MARKUP]}
+    found = {"SKY": ["rocket"], "cup cof": ["coffee"], "offee": [], "{{7*7": [MARKUP]}
     for text, names in (found | {"failed": ["absent"]}).items():
         page.get_by_label("Filter").fill(text)
         assert shown(page) == names

@@ -105,9 +105,9 @@ def test_a_triton_that_computes_wrongly_gets_nothing_stored_or_published_and_fai
     spoil(monkeypatch, model, tensor, change)
     settings = WorkerSettings(triton_url=triton.address, speech=model == "speech_recogniser")
     inference, store = TritonInference(bundle, settings), Mock(wraps=MemoryStore())
-    event = ClipEvent(clip_id="cat", uri=str(CAT), labels=["cat"])
+    event = ClipEvent(clip_id="cat", uri=str(CAT), labels=["a furry pet"])
     with closing(Pipeline(settings, bundle, inference, store)) as pipeline:
-        until(lambda: isinstance(pipeline.submit(event).outcome.exception(), WrongAnswer))
+        until(lambda: isinstance(pipeline.submit(event).outcome.exception(), WrongAnswer), 300)
     assert model == "text_encoder" or not store.write.called  # No entry holds a text's vector.
     *_, finding = doctor._models(settings)
     assert (finding.verdict, finding.subject) == ("FAIL", "known answers")

@@ -54,6 +54,7 @@ def client(redis):
     with Redis(port=redis.port) as client:
         client.flushall()
         yield client
+        client.flushall()  # Its outside tags would steer the captions of later tests.
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
-from kafka.errors import KafkaError
+from kafka.errors import KafkaError, KafkaTimeoutError, RequestTimedOutError
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from reelcap.errors import ServiceDown, UsageError
@@ -48,8 +48,13 @@ def producer(settings: KafkaSettings, **options: Any) -> KafkaProducer:
 def admin(settings: KafkaSettings) -> Iterator[KafkaAdminClient]:
     """Raises `ServiceDown`."""
     options = {"request_timeout_ms": TIMEOUT_MS, **_connection(settings)}
-    with kafka_errors(settings), closing(KafkaAdminClient(**options)) as client:
-        yield client
+    with kafka_errors(settings):
+        try:
+            client = KafkaAdminClient(**options)
+        except RequestTimedOutError as error:  # The deadline for connecting passed in mid-request.
+            raise KafkaTimeoutError("Unable to bootstrap") from error
+        with closing(client):
+            yield client
 
 
 @contextmanager
