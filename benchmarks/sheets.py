@@ -1,5 +1,6 @@
 """Draws clips' frames on numbered sheets, each with a text file of questions, for a judge."""
 
+import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +10,15 @@ from benchmarks.frames import spaced_frames
 
 FRAMES, CLIPS_PER_SHEET = 3, 8
 WIDTH, HEIGHT, MARGIN = 320, 250, 26
+
+
+def judging_parser(description: str) -> argparse.ArgumentParser:
+    layout = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(description=description, formatter_class=layout)
+    parser.add_argument("step", choices=["sheets", "tally"])
+    parser.add_argument("folder", type=Path, metavar="DIR", help="made by scripts.gather")
+    parser.add_argument("work", type=Path, metavar="WORK", help="for the sheets and the verdicts")
+    return parser
 
 
 def draw_sheets(clips: Sequence[tuple[Path, str]], folder: Path) -> None:

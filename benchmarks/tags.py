@@ -6,14 +6,13 @@ sign of, parted by ";". `tally` counts it, and captions each clip again with the
 subject as an outside tag.
 """
 
-import argparse
 import json
 import random
 from itertools import pairwise
 from pathlib import Path
 
 from benchmarks import report
-from benchmarks.sheets import draw_sheets
+from benchmarks.sheets import draw_sheets, judging_parser
 from benchmarks.truth import forms_in, read_labels
 from reelcap import Captioner, ClipEvent
 from reelcap.training.dataset import Dataset
@@ -84,12 +83,7 @@ def tally(folder: Path, work: Path) -> None:
 
 
 def main() -> None:
-    layout = argparse.RawDescriptionHelpFormatter
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=layout)
-    parser.add_argument("step", choices=["sheets", "tally"])
-    parser.add_argument("folder", type=Path, metavar="DIR", help="made by scripts.gather")
-    parser.add_argument("work", type=Path, metavar="WORK", help="for the sheets and the verdicts")
-    arguments = parser.parse_args()
+    arguments = judging_parser(__doc__).parse_args()
     (make_sheets if arguments.step == "sheets" else tally)(arguments.folder, arguments.work)
 
 

@@ -13,7 +13,6 @@ good   It is neither.
 `odd` lists the letters of captions that no person would write: bad grammar, or a pile of keywords.
 """
 
-import argparse
 import json
 import random
 from collections import Counter
@@ -23,7 +22,7 @@ from pathlib import Path
 import lemminflect
 
 from benchmarks import report
-from benchmarks.sheets import draw_sheets
+from benchmarks.sheets import draw_sheets, judging_parser
 from reelcap import Captioner
 from reelcap.bundles.vocabulary import split_words
 from reelcap.training.dataset import Dataset, read_captions
@@ -117,11 +116,7 @@ def tally(folder: Path, work: Path) -> None:
 
 
 def main() -> None:
-    layout = argparse.RawDescriptionHelpFormatter
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=layout)
-    parser.add_argument("step", choices=["sheets", "tally"])
-    parser.add_argument("folder", type=Path, metavar="DIR", help="made by scripts.gather")
-    parser.add_argument("work", type=Path, metavar="WORK", help="for the sheets and the verdicts")
+    parser = judging_parser(__doc__)
     parser.add_argument("--other", type=Path, metavar="CSV", help="clip_id,caption; for sheets")
     arguments = parser.parse_args()
     if arguments.step == "sheets":
