@@ -1,5 +1,6 @@
 """A picture weighs as much as its time on screen, and a constant rate keeps every 10th frame."""
 
+import operator
 from contextlib import closing
 
 import numpy as np
@@ -64,6 +65,21 @@ def test_slides_are_cut_into_the_same_shots_at_either_rate(pool, ffmpeg, slides,
 def test_the_last_slide_stays_up_while_the_sound_goes_on(ffmpeg, slides):
     clip = ffmpeg(f"-f lavfi -i sine=d=43:r=8000 {CHANGES_ONLY} -c:a flac", "talk.mkv", slides)
     assert seconds_by_slide(clip) == pytest.approx([1, 12, 20, 10], abs=1)
+
+
+@pytest.mark.parametrize("is_damaged", [operator.eq, operator.ge])
+def test_a_damaged_timestamp_holds_no_frame_for_hours(ffmpeg, is_damaged):
+    clean = ffmpeg("-frames:v 30 -vf scale=64:48 -c:v flv", "clean.flv")
+    data, at, number = bytearray(clean.read_bytes()), 13, 0
+    while at < len(data):  # Each FLV tag starts with its type, its size and its time.
+        number += data[at] == 9
+        if is_damaged(number, 5):
+            data[at + 4] = 0xFF
+        at += 15 + int.from_bytes(data[at + 1 : at + 4])
+    (damaged := clean.with_name("damaged.flv")).write_bytes(data)
+    with open(damaged, "rb") as file, closing(Sampler(file, Sampling(SIDE), 3600, id)) as sampler:
+        assert len(list(sampler.samples())) == 3
+        assert "damaged" in sampler.facts().warnings[0]
 
 
 def test_a_burst_of_frames_weighs_no_more_than_its_time(ffmpeg, tmp_path):

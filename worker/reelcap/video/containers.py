@@ -12,7 +12,7 @@ from reelcap.errors import BadClip, ErrorCode
 from reelcap.video import signatures
 
 REORDER_SECONDS = 1  # the most that a frame is shown after it is decoded
-_LONGEST_PAUSE_SECONDS = 10
+LONGEST_PAUSE_SECONDS = 10
 
 
 def open_container(file: BinaryIO) -> InputContainer:
@@ -59,4 +59,4 @@ def clock_may_jump(container: InputContainer) -> bool:
 
 
 def is_clock_jump(step_seconds: float) -> bool:
-    return not -REORDER_SECONDS < step_seconds < _LONGEST_PAUSE_SECONDS
+    return not -REORDER_SECONDS < step_seconds < LONGEST_PAUSE_SECONDS

@@ -156,12 +156,21 @@ class Timeline:
             step = 0 if self._previous_seconds is None else stamped - self._previous_seconds
             if self._may_jump and containers.is_clock_jump(step):
                 self._origin = stamp - round(seconds / self._tick_seconds)
+            elif self._leaps_past_the_end(stamped, step):
+                self.damaged_packets += 1
             elif step >= 0 or not self._previous_seconds:  # decoding may begin before time 0
                 seconds = max(0, stamped)
         self._previous_seconds = seconds
         stated_seconds = (duration_ticks or 0) * self._tick_seconds
         self.decoded_seconds = seconds + (stated_seconds or 1 / self.fps)
         return seconds
+
+    def _leaps_past_the_end(self, stamped_seconds: float, step_seconds: float) -> bool:
+        """One damaged timestamp could otherwise hold the frame before it on screen for hours."""
+        # At a variable rate, an MP4's header can leave out the time of the last few frames.
+        end_seconds = 0 if self.has_variable_rate else self.claimed_seconds
+        overshoot = min(step_seconds, stamped_seconds - end_seconds)
+        return end_seconds > 0 and overshoot >= containers.LONGEST_PAUSE_SECONDS
 
 
 def _main_stream(container: av.container.InputContainer) -> av.VideoStream:
