@@ -48,6 +48,11 @@ def test_an_outside_tag_is_said_though_no_sentence_had_it(captioner, tag):
     assert word in caption(captioner, tags=[tag]).caption
 
 
+def test_an_outside_tag_may_be_typed_in_full_width_letters(captioner):
+    wide = "".join(chr(ord(letter) + 0xFEE0) for letter in "bear")
+    assert "bear" in caption(captioner, tags=[wide]).caption
+
+
 def test_an_outside_tag_is_said_only_of_the_scenes_that_show_it_best(captioner, ffmpeg):
     loops = f"-stream_loop 4 -i {CAT} -stream_loop 4 -i {SAMPLES / 'rocket.mp4'}"
     video = ffmpeg(f"{loops} -filter_complex concat -preset ultrafast", "both.mp4", source=None)

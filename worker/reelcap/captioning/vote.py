@@ -1,5 +1,6 @@
 """Joining tags: those of several channels, and predicted ones with those from outside."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -33,7 +34,8 @@ def outside_tags(event_tags: Iterable[str], stored: Mapping[str, float]) -> dict
     """Spells outside tags as captions are spelt. An event's own tags get the score 1."""
     tags: dict[str, float] = {}
     for text, score in [*stored.items(), *((text, 1.0) for text in event_tags)]:
-        if tag := " ".join(split_words(text)):
+        # An East Asian keyboard may type English in full-width letters.
+        if tag := " ".join(split_words(unicodedata.normalize("NFKC", text))):
             tags[tag] = max(score, tags.get(tag, 0))
     return tags
 
