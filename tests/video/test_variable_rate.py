@@ -62,6 +62,13 @@ def test_slides_are_cut_into_the_same_shots_at_either_rate(pool, ffmpeg, slides,
     assert variable == constant == [0, 1, 13, 33]
 
 
+def test_a_frame_that_is_held_for_an_hour_is_one_shot(pool, ffmpeg, tmp_path):
+    frames = write_clip(tmp_path / "frames.mp4", SLIDES[:3], fps=10)
+    clip = ffmpeg("-vf setpts=N*3600/TB -vsync vfr", "held.mkv", frames)
+    chunks = decode(pool, clip, every_sample=False)[0]
+    assert [chunk.shot_start_seconds for chunk in chunks] == pytest.approx([0, 3600, 7200], abs=1)
+
+
 def test_the_last_slide_stays_up_while_the_sound_goes_on(ffmpeg, slides):
     clip = ffmpeg(f"-f lavfi -i sine=d=43:r=8000 {CHANGES_ONLY} -c:a flac", "talk.mkv", slides)
     assert seconds_by_slide(clip) == pytest.approx([1, 12, 20, 10], abs=1)

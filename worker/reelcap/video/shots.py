@@ -12,7 +12,7 @@ from reelcap.video.frame_selection import select_frames
 from reelcap.video.protocol import FrameChunk
 from reelcap.video.sampling import Sample, Sampler
 
-SHORT_CLIP_SECONDS = 30  # a shorter clip is one shot, and no shot is longer
+SHORT_CLIP_SECONDS = 30  # a shorter clip is one shot, and only a held frame's shot is longer
 _SHORTEST_SHOT_SECONDS = 0.6
 # These are mean differences between colour grids, in levels of 255. A false cut costs only a
 # frame of work, since shots are joined into scenes later.
@@ -25,15 +25,19 @@ class _Cutter:
     def __init__(self, is_long: bool) -> None:
         self.is_long = is_long
         self._shot_start = -math.inf
+        self._first_picture: np.ndarray | None = None
         self._previous: np.ndarray | None = None
         self._previous_change = 0.0
 
     def __call__(self, sample: Sample) -> float:
+        if sample.picture is self._first_picture:  # A held frame is encoded once, however long.
+            self._previous_change = 0.0
+            return self._shot_start
         elapsed = sample.time_seconds - self._shot_start
         is_cut = self.is_long and self._is_cut(sample) and elapsed >= _SHORTEST_SHOT_SECONDS
         if is_cut or elapsed >= SHORT_CLIP_SECONDS:
             self.is_long |= math.isfinite(elapsed)  # whatever the header said
-            self._shot_start = sample.time_seconds
+            self._shot_start, self._first_picture = sample.time_seconds, sample.picture
         return self._shot_start
 
     def _is_cut(self, sample: Sample) -> bool:
