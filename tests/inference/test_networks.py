@@ -17,6 +17,7 @@ from reelcap.bundles.method import Search
 from reelcap.bundles.vocabulary import END, PAD, Vocabulary, phrase_key
 from reelcap.inference import torch_runtime
 from reelcap.inference.beam_search import beam_search
+from reelcap.inference.known_answers import NOTHING_BARRED
 from reelcap.inference.local import LocalInference
 from reelcap.inference.torch_runtime import Batching
 from reelcap.models import openai_clip
@@ -26,7 +27,6 @@ from reelcap.util.arrays import unit
 from tests.conftest import SAMPLES
 from tests.frames import SIDE, pictures
 
-NOTHING_BARRED = np.zeros(0, np.uint64)
 FRAMES = np.stack([mosaic(seed, SIDE, SIDE) for seed in range(2)])
 
 

@@ -15,7 +15,7 @@ from reelcap import ClipEvent
 from reelcap.bundles.encoders import CLIP_RESNET
 from reelcap.cache.stores import MemoryStore
 from reelcap.errors import BadClip, ServiceCrashed, ServiceDown
-from reelcap.inference.known_answers import WrongAnswer
+from reelcap.inference.known_answers import NOTHING_BARRED, WrongAnswer
 from reelcap.inference.local import LocalInference
 from reelcap.inference.triton.client import TritonInference, _Server
 from reelcap.pipeline.pipeline import Pipeline
@@ -25,7 +25,6 @@ from tests.conftest import CAT, needing_services
 from tests.frames import SIDE
 
 FRAMES = np.stack([mosaic(seed, SIDE, SIDE) for seed in range(3)])
-NOTHING_BARRED = np.zeros(0, np.uint64)
 
 
 def connect(bundle, *addresses, **settings):

@@ -22,7 +22,7 @@ from reelcap.errors import ReelcapError
 from reelcap.messages import ClipEvent
 from reelcap.settings import CaptionerSettings, DecoderSettings
 from reelcap.sources.opener import SourceOpener, local_path
-from reelcap.sources.uris import scheme_of, without_secrets
+from reelcap.sources.uris import is_local, without_secrets
 
 # Any other setting counts as one that changes results. Those that name files count by content.
 _NOT_IN_RECIPE = {
@@ -105,7 +105,7 @@ class Provenance:
                 yield _Entry.model_validate_json(line)
 
     def _freshness(self, uri: str, then: _Entry | None, now: _Entry) -> Freshness:
-        if _is_local(uri):
+        if is_local(uri):
             if not now.file:
                 return Freshness.UNREACHABLE
             is_same_video = then is not None and then.file == now.file
@@ -121,13 +121,9 @@ class Provenance:
         return Freshness.CURRENT if is_same_video and then.recipe == now.recipe else Freshness.STALE
 
 
-def _is_local(uri: str) -> bool:
-    return scheme_of(uri) in ("", "file")
-
-
 def _file_stamp(uri: str) -> tuple[int, int] | None:
     with suppress(OSError, ValueError, ReelcapError):
-        if _is_local(uri):
+        if is_local(uri):
             status = local_path(uri).stat()
             return status.st_size, status.st_mtime_ns
     return None

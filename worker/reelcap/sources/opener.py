@@ -18,7 +18,7 @@ from reelcap.errors import BadClip, DeploymentFault, ErrorCode, TryAgain, UsageE
 from reelcap.sources.folders import video_files
 from reelcap.sources.http import BLOCK_BYTES, DownloadTarget, check_size, download, modified_at
 from reelcap.sources.trust import Trust
-from reelcap.sources.uris import scheme_of, without_hidden_host
+from reelcap.sources.uris import is_local, scheme_of, without_hidden_host
 from reelcap.util.jobs import stop_if
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ class SourceOpener:
     @contextmanager
     def _fetch(self, uri: str, cancelled: threading.Event) -> Iterator[BinaryIO]:
         scheme = scheme_of(uri)
-        if scheme in ("", "file"):
+        if is_local(uri):
             with self._open_file(local_path(uri)) as file:
                 yield file
         elif scheme in ("http", "https", "s3"):

@@ -33,6 +33,10 @@ def scheme_of(uri: str) -> str:
     return match[1].lower() if (match := _URL.match(uri)) else ""
 
 
+def is_local(uri: str) -> bool:
+    return scheme_of(uri) in ("", "file")
+
+
 def without_secrets(uri: str, was_opened: bool = False) -> str:
     """Returns what may be shown of a URI: no login, query, fragment or session parameter.
 
@@ -40,7 +44,7 @@ def without_secrets(uri: str, was_opened: bool = False) -> str:
     be a mistyped URL, and loses whatever could be a secret under any reading.
     """
     scheme = scheme_of(uri)
-    if was_opened and scheme in ("", "file"):
+    if was_opened and is_local(uri):
         return uri
     lead = match[0] if (match := _LEAD.match(uri)) else ""
     rest, is_web = uri[len(lead) :], bool(lead) and scheme not in ("s3", "file")
@@ -64,7 +68,7 @@ def shown_here(uri: str) -> str:
     """Applies `without_secrets` in the command and the library, which may look for the file."""
     scheme = scheme_of(uri)
     path = unquote(re.sub("^file:", "", uri), errors="surrogateescape") if scheme else uri
-    return without_secrets(uri, scheme in ("", "file") and os.path.lexists(path))
+    return without_secrets(uri, is_local(uri) and os.path.lexists(path))
 
 
 def without_hidden_host(message: str, uri: str) -> str:

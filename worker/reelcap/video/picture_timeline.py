@@ -1,5 +1,6 @@
 """Pictures that FFmpeg reads only in part: tiled HEIC and AVIF, and WebP. Runs in a decoder."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
@@ -50,7 +51,8 @@ class PictureTimeline:
     fps = float(ASSUMED_FPS)
     pixel_aspect = 1.0
     claimed_seconds = 0.0
-    has_sound = has_variable_rate = False
+    longest_seconds = math.inf
+    has_sound = False
 
     def __init__(self, file: BinaryIO, on_packet: OnProgress) -> None:
         import pillow_heif  # Most decoders never need it.

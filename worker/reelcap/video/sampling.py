@@ -49,9 +49,7 @@ class Sampler:
 
     def lasts(self, seconds: float) -> bool:
         """Tells whether the window is that long. A header that says no is believed unchecked."""
-        # At a variable rate, an MP4's header can leave out the time of the last few frames.
-        claimed_seconds = 0 if self._timeline.has_variable_rate else self._timeline.claimed_seconds
-        if self._start + seconds > min(self._end, claimed_seconds or math.inf):
+        if self._start + seconds > min(self._end, self._timeline.longest_seconds):
             return False
         is_reached = self._timeline.reaches(self._start + seconds - _TIME_SLACK_SECONDS)
         self._rewind()

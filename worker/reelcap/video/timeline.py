@@ -1,5 +1,6 @@
 """A video file's frames, each with its time as a player would show it. Runs in a decoder."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -49,7 +50,9 @@ class Timeline:
         self.fps = float(stream.average_rate or stream.guessed_rate or ASSUMED_FPS)
         self.pixel_aspect = float(stream.sample_aspect_ratio or 1)
         self.claimed_seconds = (self._container.duration or 0) / av.time_base  # headers lie
-        self.has_variable_rate = self.fps < _LEAST_SHARE_OF_RATE * (stream.base_rate or 0)
+        # At a variable rate, an MP4's header can leave out the time of the last few frames.
+        is_variable = self.fps < _LEAST_SHARE_OF_RATE * (stream.base_rate or 0)
+        self.longest_seconds = math.inf if is_variable else self.claimed_seconds or math.inf
         self.has_sound = bool(self._container.streams.audio)
         self.decoded_seconds = 0.0
         self.damaged_packets = 0
@@ -167,10 +170,8 @@ class Timeline:
 
     def _leaps_past_the_end(self, stamped_seconds: float, step_seconds: float) -> bool:
         """One damaged timestamp could otherwise hold the frame before it on screen for hours."""
-        # At a variable rate, an MP4's header can leave out the time of the last few frames.
-        end_seconds = 0 if self.has_variable_rate else self.claimed_seconds
-        overshoot = min(step_seconds, stamped_seconds - end_seconds)
-        return end_seconds > 0 and overshoot >= containers.LONGEST_PAUSE_SECONDS
+        overshoot = min(step_seconds, stamped_seconds - self.longest_seconds)
+        return overshoot >= containers.LONGEST_PAUSE_SECONDS
 
 
 def _main_stream(container: av.container.InputContainer) -> av.VideoStream:

@@ -17,9 +17,12 @@ def run(arguments: argparse.Namespace) -> int:
     from reelcap.inference import local, whisper
 
     settings = flags.given_settings(arguments, PrepareSettings)
-    local.load_lstm(bundle := Bundle.load(settings.model), settings.device, settings)
-    for folder in SHIPPED_BUNDLES.values():  # Triton serves these too.
-        local.load_lstm(Bundle.load(folder), settings.device, settings)
+    bundle = Bundle.load(settings.model)
+    shipped = (
+        Bundle.load(folder) for folder in SHIPPED_BUNDLES.values() if folder != bundle.folder
+    )
+    for each in (bundle, *shipped):  # Triton serves the shipped ones too.
+        local.load_lstm(each, settings.device, settings)
     towers = [bundle.convnet.require_text_tower(), bundle.label_tower, MINILM]
     for encoder in dict.fromkeys([bundle.convnet, bundle.second_network, *towers]):
         local.LocalEncoders(settings.device, settings).network(encoder).get()

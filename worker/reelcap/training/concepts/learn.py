@@ -12,6 +12,7 @@ from reelcap.bundles.vocabulary import MAX_SENTENCE_WORDS, long_phrase_keys
 from reelcap.captioning.concepts import ZeroShot, probability_true
 from reelcap.captioning.features import Features
 from reelcap.captioning.labels import PROMPT
+from reelcap.inference.known_answers import NOTHING_BARRED
 from reelcap.inference.torch_runtime import load_lstm
 from reelcap.training.batches import CaptionBatches
 from reelcap.training.concepts import calibration, detector
@@ -96,7 +97,7 @@ class ConceptLearner:
         )
         lengths = [len(text.split()) for texts in self._clip_captions for text in texts]
         means = {
-            "tag_rarity": -np.log(arrays["probe.frequencies"] + 1e-3),
+            "tag_rarity": _rarity(arrays),
             "length": np.array([np.mean(lengths)], np.float32),
         }
         manifest = Manifest(
@@ -166,11 +167,15 @@ class ConceptLearner:
     def _contexts(self, arrays: Arrays, detected: np.ndarray) -> Contexts:
         named = self._tags_named([[text] for text in self._text_only])
         cosines = ZeroShot(subset(arrays, "zero-shot")).cosines(self._examples.centred)
-        similarity = (named * -np.log(arrays["probe.frequencies"] + 1e-3)) @ cosines.T
+        similarity = (named * _rarity(arrays)) @ cosines.T
         count = min(_LIKE_CLIPS, len(detected))
         return Contexts(
             self._lexicon, detected, named, np.argpartition(similarity, -count)[:, -count:]
         )
+
+
+def _rarity(arrays: Arrays) -> np.ndarray:
+    return np.asarray(-np.log(arrays["probe.frequencies"] + 1e-3))
 
 
 def _replay(base: Bundle, device: torch.device) -> Replay:
@@ -179,5 +184,5 @@ def _replay(base: Bundle, device: torch.device) -> Replay:
     contexts = np.zeros((len(stored["tags"]), base.context_width), np.float32)
     np.put_along_axis(contexts, stored["tags"].astype(int), stored["probabilities"], 1)
     search = Search(beams=_REPLAY_BEAMS, word_bonus=base.manifest.search.word_bonus)
-    beams = load_lstm(base, str(device), search)(contexts, np.zeros(0, np.uint64))
+    beams = load_lstm(base, str(device), search)(contexts, NOTHING_BARRED)
     return Replay(base.part("lstm"), contexts, beams.words)
