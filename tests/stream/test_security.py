@@ -2,16 +2,19 @@
 
 import base64
 import json
+import logging
 import time
 
 import pytest
 import trustme
 from cryptography.hazmat.primitives import serialization
+from kafka.errors import RequestTimedOutError, SaslAuthenticationFailedError
 
 from harness import services
 from harness.deployment import Deployment
 from reelcap.cache.redis_store import RedisStore
 from reelcap.errors import ServiceDown
+from reelcap.stream.workarounds import last_refusal
 from tests.conftest import CAT, needing_services
 
 PLAIN_LOGIN = "org.apache.kafka.common.security.plain.PlainLoginModule"
@@ -141,3 +144,11 @@ def test_redis_over_tls_with_a_password(pems, tmp_path, caplog):
             with pytest.raises(ServiceDown):
                 RedisStore(wrong, 60).read("key")
     assert "mistaken" not in caplog.text
+
+
+def test_a_last_try_that_runs_out_of_time_hides_no_refusal(monkeypatch):
+    monkeypatch.setattr(last_refusal, "cause", "")
+    monkeypatch.setattr(last_refusal, "_keep_until", 0.0)
+    for error in (SaslAuthenticationFailedError("refused"), RequestTimedOutError("after 95 ms")):
+        logging.getLogger("kafka.net.connection").error("Connection lost: %s", error)
+    assert "SaslAuthenticationFailedError" in last_refusal.cause

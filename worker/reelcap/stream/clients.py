@@ -1,13 +1,13 @@
 """kafka-python's clients, with our settings in place of its unsafe defaults."""
 
 import ssl
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
-from kafka.errors import KafkaError, KafkaTimeoutError, RequestTimedOutError
+from kafka.errors import KafkaError
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from reelcap.errors import ServiceDown, UsageError
@@ -15,12 +15,10 @@ from reelcap.settings import KafkaSettings
 from reelcap.stream.workarounds import last_refusal
 
 TIMEOUT_MS = 10_000
-_Client = TypeVar("_Client")
 
 
 def consumer(settings: KafkaSettings, **options: Any) -> KafkaConsumer:
-    return _connected(
-        KafkaConsumer,
+    return KafkaConsumer(
         enable_auto_commit=False,
         auto_offset_reset="earliest",
         isolation_level="read_committed",
@@ -35,8 +33,7 @@ def consumer(settings: KafkaSettings, **options: Any) -> KafkaConsumer:
 
 
 def producer(settings: KafkaSettings, **options: Any) -> KafkaProducer:
-    return _connected(
-        KafkaProducer,
+    return KafkaProducer(
         enable_idempotence=True,
         allow_auto_create_topics=False,
         metrics_enabled=False,
@@ -51,15 +48,8 @@ def producer(settings: KafkaSettings, **options: Any) -> KafkaProducer:
 def admin(settings: KafkaSettings) -> Iterator[KafkaAdminClient]:
     """Raises `ServiceDown`."""
     options = {"request_timeout_ms": TIMEOUT_MS, **_connection(settings)}
-    with kafka_errors(settings), closing(_connected(KafkaAdminClient, **options)) as client:
+    with kafka_errors(settings), closing(KafkaAdminClient(**options)) as client:
         yield client
-
-
-def _connected(client_type: Callable[..., _Client], **options: Any) -> _Client:
-    try:
-        return client_type(**options)
-    except RequestTimedOutError as error:  # The deadline for connecting passed in mid-request.
-        raise KafkaTimeoutError("Unable to bootstrap") from error
 
 
 @contextmanager

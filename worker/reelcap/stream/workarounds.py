@@ -1,6 +1,7 @@
 """The places where we reach inside kafka-python. Each has a test on the real broker."""
 
 import logging
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -73,7 +74,7 @@ class _LastRefusal(logging.Handler):
         cause = record.getMessage().partition("Connection lost: ")[2]
         if cause.startswith("KafkaConnectionError"):  # which also follows any more telling error
             self.cause = cause if record.created > self._keep_until else self.cause
-        elif cause and "Timeout" not in cause:
+        elif cause and not re.search("Timeout|TimedOut", cause):  # The deadline ends the last try.
             self.cause, self._keep_until = cause, record.created + 10
 
 
