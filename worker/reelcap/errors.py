@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import Literal
 
 Culprit = Literal["kafka", "triton", "redis", "deployment"]
+Resource = Literal["source", "disk", "decoder", "text_tower"]  # Only some clips wait for these.
 
 
 class ErrorCode(StrEnum):
@@ -46,7 +47,22 @@ class BadClip(ReelcapError):
 
 
 class TryAgain(ReelcapError):
-    """This clip's source may answer later: back off, and retry it alone."""
+    """This clip's source may answer later: back off for at least `after_seconds`, and retry it."""
+
+    def __init__(self, message: str, after_seconds: float = 0.0) -> None:
+        super().__init__(message)
+        self.after_seconds = after_seconds
+
+
+class Postponed(ReelcapError):
+    """There is no room for this clip now: queue it, for as long as that takes.
+
+    Clips with the same message form one queue, so the message names what is full and not the clip.
+    """
+
+    def __init__(self, message: str, resource: Resource) -> None:
+        super().__init__(message)
+        self.resource = resource
 
 
 class ServiceDown(ReelcapError):

@@ -1,6 +1,9 @@
 """The three messages. schemas/ is generated from them."""
 
+import base64
 import json
+import math
+from array import array
 from typing import Annotated, Any, Literal, Self
 
 import pydantic_core
@@ -21,6 +24,7 @@ MAX_CLIP_ID_CHARACTERS = 1024
 
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=256)]
+SegmentSeconds = Annotated[float, Field(ge=1, allow_inf_nan=False)]
 Score = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -38,6 +42,7 @@ class ClipEvent(BaseModel):
     start_seconds: Seconds | None = Field(None, description="Where to start, if not at 0.")
     end_seconds: Seconds | None = Field(None, description="Where to stop, if not at the end.")
     frame_stride: int | None = Field(None, ge=1, description="Sample every nth frame.")
+    max_segment_seconds: SegmentSeconds | None = Field(None, description="No segment is longer.")
     tags: list[Annotated[str, Field(max_length=256)]] | None = Field(
         None, max_length=1000, description="What you know to be in the clip."
     )
@@ -96,6 +101,34 @@ class Segment(_Output):
     confidence: Score
     tags: list[Tag]
     embedding: list[float] | None = None
+    embedding_int8: str | None = Field(
+        default=None,
+        description="In place of `embedding`, in a Kafka message that it would not fit: signed "
+        "bytes in base64. Divide them by their length.",
+    )
+
+    @property
+    def vector(self) -> list[float] | None:
+        """The embedding at unit length, in whichever form it came."""
+        if self.embedding_int8 is None:
+            return self.embedding
+        values = array("b", base64.b64decode(self.embedding_int8))
+        length = math.hypot(*values) or 1
+        return [value / length for value in values]
+
+    def packed(self) -> Self:
+        """Moves the embedding to `embedding_int8`, which takes a sixth of the room."""
+        if not self.embedding:
+            return self
+        scale = 127 / (max(map(abs, self.embedding)) or 1)
+        text = base64.b64encode(array("b", [round(scale * v) for v in self.embedding])).decode()
+        return self.model_copy(update={"embedding": None, "embedding_int8": text})
+
+
+class SpeechSegment(_Output):
+    start_seconds: Seconds
+    end_seconds: Seconds
+    text: str
 
 
 class Video(_Output):
@@ -122,6 +155,9 @@ class CaptionEvent(_Output):
     )
     genre_model_version: str | None = None
     transcript: str | None = Field(default=None, description="Only if recognised from the sound.")
+    speech_segments: list[SpeechSegment] = Field(
+        default=[], description="The same words, with their times."
+    )
     embedding: list[float] | None = None
     embedding_version: str | None = None
     video: Video

@@ -11,7 +11,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from reelcap.bundles.method import Reranker
 from reelcap.errors import UsageError
-from reelcap.messages import Label
+from reelcap.messages import Label, SegmentSeconds
 from reelcap.util.display import explain
 
 PACKAGE = Path(__file__).parent
@@ -31,7 +31,7 @@ def _split_commas(value: Any) -> Any:
     return value
 
 
-def _split_weights(value: Any) -> Any:
+def _split_pairs(value: Any) -> Any:
     """ "a,b=2" and ["a", "b=2"] are {"a": 1, "b": 2}."""
     value = _split_commas(value)
     if isinstance(value, list | tuple):
@@ -59,8 +59,16 @@ KafkaName = Annotated[
 ]
 Duration = Annotated[float, Field(gt=0, le=2_000_000)]  # Kafka counts milliseconds in 32 bits
 Device = Annotated[str, _matching(r"cpu|cuda(:\d+)?", "give cpu, cuda or cuda:N")]
-Weights = Annotated[dict[Reranker, FiniteFloat], NoDecode, pydantic.BeforeValidator(_split_weights)]
-SaslMechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
+Weights = Annotated[dict[Reranker, FiniteFloat], NoDecode, pydantic.BeforeValidator(_split_pairs)]
+Pairs = Annotated[
+    dict[
+        Annotated[str, _matching(r"(?!auth$)[a-zA-Z]+", "a name is letters alone, and not auth")],
+        Annotated[str, _matching(r"[ -~]+", "a value is printable ASCII")],
+    ],
+    NoDecode,
+    pydantic.BeforeValidator(_split_pairs),
+]
+SaslMechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"]
 _SOURCE_RETRY_HELP = "How long to retry a source that fails for now"
 
 
@@ -129,7 +137,9 @@ class DecoderSettings(Settings):
     decoder_memory_bytes: PositiveInt = Field(
         4 * 2**30, description="Memory that one decoder may take (Linux)"
     )
-
+    decoding_budget_bytes: PositiveInt = Field(
+        2 * 2**30, description="Memory for all decoders; a video that needs more runs alone"
+    )
     max_duration_seconds: Duration = Field(
         12 * 3600, description="Longest video, or longest window of one"
     )
@@ -158,6 +168,9 @@ class PipelineSettings(GenerationSettings, DecoderSettings, GenreSettings, Model
     every_sample: bool = Field(
         False, description="Encode every sample, not only those that add something"
     )
+    max_segment_seconds: SegmentSeconds | None = Field(
+        None, description="No segment is longer (default: no limit)"
+    )
     labels: Annotated[tuple[Label, ...], NoDecode, _COMMAS] = Field(
         (), max_length=1000, description="Your own tags to score in every clip, comma-separated"
     )
@@ -165,6 +178,9 @@ class PipelineSettings(GenerationSettings, DecoderSettings, GenreSettings, Model
         False, description="Recognise speech, for the genres of clips without a transcript"
     )
     max_bytes: PositiveInt = Field(100 * 2**30, description="Largest file or download")
+    download_budget_bytes: PositiveInt = Field(
+        8 * 2**30, description="Disk for all downloads; a file that needs more is fetched alone"
+    )
     max_work_seconds: Duration = Field(12 * 3600, description="Longest time spent on a clip")
     source_retry_seconds: Duration = Field(5, description=_SOURCE_RETRY_HELP)
 
@@ -175,6 +191,18 @@ class InferenceSettings(SpeechSettings, DeviceSettings):
 
 class CaptionerSettings(PipelineSettings, InferenceSettings):
     """`reelcap caption`, `reelcap evaluate` and the library."""
+
+
+class WatchSettings(Settings):
+    """`reelcap watch`"""
+
+    clip_seconds: float = Field(
+        10, ge=1, le=3600, description="Length of a live clip, which ends at a key frame"
+    )
+    backlog_bytes: PositiveInt = Field(
+        2**30, description="Disk for live clips that wait; beyond it the oldest are dropped"
+    )
+    spool_keep_seconds: Duration = Field(86400, description="How long spooled clips are kept")
 
 
 class PrepareSettings(ModelSettings, InferenceSettings):
@@ -220,12 +248,15 @@ class KafkaSettings(Settings):
         None, description="Client certificate and its key, in one PEM file; turns TLS on"
     )
     kafka_sasl_mechanism: SaslMechanism | None = Field(
-        None, description="PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER"
+        None, description="PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM"
     )
     kafka_username: str | None = Field(None, description="For PLAIN and SCRAM")
     kafka_password: SecretStr | None = Field(None, description="For PLAIN and SCRAM")
     kafka_token_file: FilePath | None = Field(
         None, description="For OAUTHBEARER; read at each login, so it can rotate"
+    )
+    kafka_oauth_extensions: Pairs = Field(
+        default_factory=dict, description="For OAUTHBEARER, as logicalCluster=lkc-1,name=value"
     )
 
     @property
@@ -242,8 +273,12 @@ class KafkaSettings(Settings):
         elif self.kafka_sasl_mechanism == "OAUTHBEARER":
             if not self.kafka_token_file:
                 raise ValueError("OAUTHBEARER needs kafka_token_file")
-        elif not (self.kafka_username and self.kafka_password):
+        elif self.kafka_sasl_mechanism != "AWS_MSK_IAM" and not (
+            self.kafka_username and self.kafka_password
+        ):
             raise ValueError(f"{self.kafka_sasl_mechanism} needs kafka_username and kafka_password")
+        if self.kafka_oauth_extensions and self.kafka_sasl_mechanism != "OAUTHBEARER":
+            raise ValueError("kafka_oauth_extensions need the mechanism OAUTHBEARER")
         return self
 
 
@@ -255,7 +290,8 @@ class WorkerSettings(LogSettings, KafkaSettings, PipelineSettings):
     triton_ca_file: FilePath | None = Field(None, description="CA for Triton; turns TLS on")
     triton_timeout_seconds: Duration = Field(120, description="Longest wait for one answer")
     redis_url: SecretStr = Field(
-        SecretStr("redis://localhost:6379"), description="redis:// or rediss://, with any password"
+        SecretStr("redis://localhost:6379"),
+        description="redis:// or rediss://, for one server or a cluster, or redis+sentinel://",
     )
     cache_seconds: PositiveInt = Field(7 * 86400, description="How long cache entries live")
     media_roots: Annotated[tuple[Path, ...], NoDecode, _COMMAS] = Field(

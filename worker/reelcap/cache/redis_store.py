@@ -49,7 +49,7 @@ class RedisStore:
         pairs = zip(reply[::2], reply[1::2], strict=True)
         return {tag.decode(errors="replace"): min(1.0, float(score)) for tag, score in pairs}
 
-    def forget_tags(self, clip_id: str) -> None:
+    def forget(self, clip_id: str) -> None:
         try:
             self._ask("DEL", _tags_key(clip_id))
         except (redis.ReadOnlyError, ServiceDown) as error:

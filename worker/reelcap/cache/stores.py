@@ -24,7 +24,7 @@ class Store(Protocol):
 
     def outside_tags(self, clip_id: str) -> dict[str, float]: ...
 
-    def forget_tags(self, clip_id: str) -> None: ...
+    def forget(self, clip_id: str) -> None: ...
 
 
 class MemoryStore:
@@ -51,13 +51,13 @@ class MemoryStore:
     def outside_tags(self, clip_id: str) -> dict[str, float]:
         return {}
 
-    def forget_tags(self, clip_id: str) -> None:
+    def forget(self, clip_id: str) -> None:
         pass
 
 
 class ClipCache:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, clip_id: str) -> None:
+        self._store, self._clip_id = store, clip_id
         self.warnings: set[str] = set()
 
     def read(self, kind: type[E], key: str) -> E | None:
@@ -73,9 +73,9 @@ class ClipCache:
         with self._despite_outage():
             self._store.write(key, entry.encode())
 
-    def outside_tags(self, clip_id: str) -> dict[str, float]:
+    def outside_tags(self) -> dict[str, float]:
         with self._despite_outage():
-            return self._store.outside_tags(clip_id)
+            return self._store.outside_tags(self._clip_id)
         return {}
 
     @contextmanager

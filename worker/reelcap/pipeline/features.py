@@ -12,7 +12,7 @@ from reelcap.metrics import timed
 from reelcap.pipeline.blank_frames import is_blank
 from reelcap.sources.opener import Media
 from reelcap.util.arrays import unit
-from reelcap.util.jobs import Job, stop_if
+from reelcap.util.jobs import Job
 from reelcap.video.decoder_pool import DecoderPool
 from reelcap.video.protocol import FrameChunk, Sampling, VideoFacts
 
@@ -44,7 +44,7 @@ class FeatureExtractor:
         """Hands over each chunk with its shot's start time, so that no frame need be kept."""
 
         def encode(chunk: FrameChunk) -> None:
-            stop_if(job.cancelled)
+            job.yield_turn()
             features = self._encode(chunk.frames_rgb, self.convnet)
             weights = chunk.weights * ~is_blank(chunk.frames_rgb, features, self.convnet)
             for encoder in encoders:
@@ -56,6 +56,7 @@ class FeatureExtractor:
 
         def advance(position_seconds: float) -> None:
             job.position_seconds = position_seconds
+            job.yield_turn()
 
         with timed("decode"):
             return self.decoders.decode(media.file, sampling, job.cancelled, encode, advance)

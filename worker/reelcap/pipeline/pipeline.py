@@ -2,39 +2,24 @@
 
 import concurrent.futures
 import time
-from collections.abc import Mapping
 from concurrent.futures import CancelledError
 from contextlib import ExitStack
 from functools import partial
 from weakref import WeakSet
 
-import numpy as np
-
 from reelcap.bundles.captioner_bundle import Bundle
-from reelcap.bundles.encoders import Encoder
-from reelcap.cache import entries
-from reelcap.cache.entries import CachedCandidates, CachedFeatures, CachedSpeech
-from reelcap.cache.stores import ClipCache, Store
-from reelcap.captioning.features import mean_pool
-from reelcap.captioning.generator import MAX_BATCH_SEGMENTS, SentenceGenerator
-from reelcap.captioning.labels import Labels
-from reelcap.captioning.vote import outside_tags
-from reelcap.errors import BadClip, ErrorCode, TryAgain
+from reelcap.cache.stores import Store
+from reelcap.errors import BadClip, ErrorCode, Postponed, TryAgain
 from reelcap.inference import Inference
 from reelcap.messages import CaptionEvent, ClipEvent, ClipFailure, Result
-from reelcap.metrics import timed
-from reelcap.pipeline.features import FeatureExtractor, FrameFeatures
-from reelcap.pipeline.genre_stage import GenreStage
-from reelcap.pipeline.results import Candidates, ResultMaker
-from reelcap.pipeline.scenes import Scene, find_scenes
+from reelcap.pipeline.stages import Stages
 from reelcap.settings import PipelineSettings
-from reelcap.sources.opener import Media, Readable, Source, SourceOpener
+from reelcap.sources.opener import Readable, Source, SourceOpener
 from reelcap.sources.trust import Trust
 from reelcap.sources.uris import without_secrets
 from reelcap.util.jobs import Job, stop_if
 from reelcap.util.outages import Outage, backoff_seconds
 from reelcap.video.decoder_pool import DECODER_ATTEMPTS, DecoderLost, DecoderPool
-from reelcap.video.protocol import Sampling, SoundRequest
 
 _CLOSE_SECONDS = 2
 _OF_OPENED_FILES = (
@@ -43,8 +28,6 @@ _OF_OPENED_FILES = (
     ErrorCode.DECODER_CRASHED,
     ErrorCode.DECODER_TIMEOUT,
 )
-
-_Versions = tuple[Mapping[Encoder, str], str]
 
 
 class Pipeline:
@@ -56,18 +39,11 @@ class Pipeline:
         store: Store,
         trust: Trust | None = None,
     ) -> None:
-        self._settings, self._inference, self._store = settings, inference, store
-        self._generator = SentenceGenerator(bundle, inference.beam_search, settings)
-        self._encoders = bundle.encoders(settings.rerankers)
-        self._feature_mean = bundle.arrays["means.first"]
-        encode_labels = partial(inference.encode_texts, encoder=bundle.label_tower)
-        labels = Labels(bundle, self._generator.tagger, encode_labels)
-        self._results = ResultMaker(bundle, labels, settings)
-        self._sources = SourceOpener(trust, settings.max_bytes)
+        self._settings, self._store = settings, store
+        self._sources = SourceOpener.of(settings, trust)
         self._source_outage = Outage("sources answer again")
         self._decoders = DecoderPool(settings)
-        self._extractor = FeatureExtractor(self._decoders, inference.encode_frames, bundle.convnet)
-        self._genre_stage = GenreStage(settings, inference, self._decoders)
+        self._stages = Stages(settings, bundle, inference, store, self._sources, self._decoders)
         self._jobs: WeakSet[Job[Result]] = WeakSet()
         self.max_running = 4 * self._decoders.size  # enough at once to keep every core busy
 
@@ -88,7 +64,7 @@ class Pipeline:
         return job
 
     def forget(self, clip_id: str) -> Job[None]:
-        return Job(lambda _: self._store.forget_tags(clip_id))
+        return Job(lambda _: self._store.forget(clip_id))
 
     def close(self) -> None:
         jobs = list(self._jobs)
@@ -115,11 +91,14 @@ class Pipeline:
         while True:
             attempts += 1
             try:
-                caption = self._caption(event, source, job)
+                caption = self._stages.caption(event, source, job)
             except BadClip as error:
                 decoders_lost += 1
                 if not isinstance(error, DecoderLost) or decoders_lost == DECODER_ATTEMPTS:
                     raise BadClip(error.code, error.message, attempts) from None
+            except Postponed:
+                job.cancelled.wait(0.2)
+                stop_if(job.cancelled)
             except TryAgain as error:
                 give_up_at = give_up_at or time.monotonic() + self._settings.source_retry_seconds
                 if time.monotonic() >= give_up_at:
@@ -131,91 +110,6 @@ class Pipeline:
                 if give_up_at:
                     self._source_outage.end()
                 return caption
-
-    def _caption(self, event: ClipEvent, source: Source, job: Job[Result]) -> CaptionEvent:
-        cache = ClipCache(self._store)
-        versions = self._versions(event)  # If Triton is down, this fails before any download.
-        # The file stays open to the end, so that a scene can be decoded again with no download.
-        with timed("fetch"), self._sources.open(source, job.cancelled) as media:
-            shots, speech = self._analyse(event, media, versions, cache, job)
-            facts, shot_starts = shots[0].facts, shots[0].shot_starts_seconds
-            bounds = [event.start_seconds or 0.0, *shot_starts[1:], facts.end_seconds]
-            with timed("rerank"):
-                scenes = find_scenes(bounds, [each.features for each in shots], self._feature_mean)
-                outside = outside_tags(event.tags or [], cache.outside_tags(event.clip_id))
-                candidates = self._candidates(scenes, outside, cache, job)
-                caption = self._results.caption_event(
-                    event, facts, scenes, candidates, outside, cache.warnings
-                )
-        return self._genre_stage.with_genres(caption, event, speech)
-
-    def _versions(self, event: ClipEvent) -> _Versions:
-        """Each encoder's precision and the speech model's version, which cache keys include."""
-        inference, needs_speech = self._inference, self._genre_stage.needs_speech(event)
-        precisions = {encoder: inference.precision(encoder) for encoder in self._encoders}
-        return precisions, inference.speech_version() if needs_speech else ""
-
-    def _analyse(
-        self,
-        event: ClipEvent,
-        media: Media,
-        versions: _Versions,
-        cache: ClipCache,
-        job: Job[Result],
-    ) -> tuple[list[CachedFeatures], CachedSpeech | None]:
-        """Gives each encoder's features and any speech, from the cache where they are in it."""
-        start, end = event.start_seconds or 0.0, event.end_seconds
-        stride = event.frame_stride or self._settings.frame_stride
-        sampling = Sampling(self._encoders[0].side, start, end, stride, self._settings.every_sample)
-        key_for = partial(entries.features_key, media.digest, sampling)
-        precisions, convnet = versions[0], self._encoders[0]
-        keys = {e: key_for({convnet: precisions[convnet], e: precisions[e]}) for e in precisions}
-        shots = {e: entry for e in keys if (entry := cache.read(CachedFeatures, keys[e]))}
-        fresh: dict[str, entries.Entry] = {}
-        if missing := [encoder for encoder in keys if encoder not in shots]:
-            shots |= self._shot_features(media, sampling, missing, job)
-            fresh = {keys[encoder]: shots[encoder] for encoder in missing}
-
-        window, speech = SoundRequest(start, end), None
-        key = entries.speech_key(media.digest, window, versions[1])
-        if self._genre_stage.needs_speech(event) and not (speech := cache.read(CachedSpeech, key)):
-            speech = self._genre_stage.transcribe(media, window, job.cancelled)
-            if not speech.failure:
-                fresh[key] = speech
-
-        # An entry is stored only if neither the file nor the server changed while it was made.
-        media.check_unchanged()
-        if fresh and self._versions(event) == versions:
-            for key, made in fresh.items():
-                cache.write(key, made)
-        return [shots[encoder] for encoder in self._encoders], speech
-
-    def _shot_features(
-        self, media: Media, sampling: Sampling, encoders: list[Encoder], job: Job[Result]
-    ) -> dict[Encoder, CachedFeatures]:
-        sums: dict[Encoder, dict[float, np.ndarray]] = {encoder: {} for encoder in encoders}
-
-        def add(encoder: Encoder, shot_start: float, frames: FrameFeatures) -> None:
-            sums[encoder][shot_start] = sums[encoder].get(shot_start, 0) + frames.weighted_sum()
-
-        facts = self._extractor.extract(media, sampling, encoders, job, add)
-        return {encoder: CachedFeatures.of(facts, by_shot) for encoder, by_shot in sums.items()}
-
-    def _candidates(
-        self, scenes: list[Scene], outside: Mapping[str, float], cache: ClipCache, job: Job[Result]
-    ) -> Candidates:
-        """Works through the scenes that are not blank a batch at a time, to bound memory."""
-        seen = [scene.features for scene in scenes if not scene.is_blank]
-        placed = self._generator.place(outside, seen)
-        for first in range(0, len(seen), MAX_BATCH_SEGMENTS):
-            stop_if(job.cancelled)
-            batch = slice(first, first + MAX_BATCH_SEGMENTS)
-            features, tags = mean_pool(seen[batch]), placed[batch]
-            key = entries.candidates_key(features, tags, self._generator.version)
-            if not (entry := cache.read(CachedCandidates, key)):
-                entry = CachedCandidates(scenes=self._generator.generate(features, tags))
-                cache.write(key, entry)
-            yield from ((features[row : row + 1], each) for row, each in enumerate(entry.scenes))
 
 
 def _failure(event: ClipEvent, cause: BadClip) -> ClipFailure:

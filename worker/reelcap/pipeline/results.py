@@ -134,7 +134,8 @@ class ResultMaker:
 
 def _event_id(event: ClipEvent) -> str:
     """A field that was added to events after version 1 counts only where it is given."""
-    identity = event.model_dump_json(exclude={"labels"} if event.labels is None else None)
+    unused = {name for name in ("labels", "max_segment_seconds") if getattr(event, name) is None}
+    identity = event.model_dump_json(exclude=unused)
     return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
 

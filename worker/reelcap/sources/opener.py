@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Protocol, runtime_checkable
 from urllib.parse import unquote
 
 from reelcap.errors import BadClip, DeploymentFault, ErrorCode, TryAgain, UsageError
+from reelcap.settings import PipelineSettings
 from reelcap.sources.folders import video_files
 from reelcap.sources.http import BLOCK_BYTES, DownloadTarget, check_size, download, modified_at
 from reelcap.sources.trust import Trust
@@ -48,8 +49,14 @@ class SourceOpener:
     trust: Trust | None = None  # None trusts everything, as a user's own command does.
     max_bytes: int = 2**63
 
+    @classmethod
+    def of(cls, settings: PipelineSettings, trust: Trust | None) -> "SourceOpener":
+        return cls(trust, settings.max_bytes)
+
     @contextmanager
-    def open(self, source: Source, cancelled: threading.Event) -> Iterator[Media]:
+    def open(
+        self, source: Source, cancelled: threading.Event, is_window: bool = False
+    ) -> Iterator[Media]:
         """Raises `TryAgain` on leaving if the file changed meanwhile, whatever else happened."""
         opened = self._fetch(source, cancelled) if isinstance(source, str) else nullcontext(source)
         with opened as file:

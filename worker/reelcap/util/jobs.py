@@ -3,11 +3,13 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
-from contextvars import copy_context
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 T = TypeVar("T")
 
@@ -31,20 +33,53 @@ def stop_if(cancelled: threading.Event) -> None:
         raise CancelledError
 
 
+@dataclass(frozen=True)
+class Wait:
+    cause: str
+    reason: str
+    since: float = field(default_factory=time.monotonic)
+
+
 class Job(Generic[T]):
     def __init__(self, work: Callable[[Self], T], max_seconds: float = math.inf) -> None:
         self.outcome: Future[T] = Future()
         self.cancelled = Cancellation(max_seconds)  # the work calls `stop_if` now and then
         self.position_seconds = 0.0  # how far into its clip the work is
+        self.wait: Wait | None = None
+        self.may_run = threading.Event()  # Clearing it holds the work at its next `yield_turn`.
+        self.may_run.set()
         # A daemon, so that a call stuck on the network cannot keep the process from ending.
         run = partial(copy_context().run, self._run, work)  # so that its logs name its clip
         threading.Thread(target=run, name="reelcap-job", daemon=True).start()
 
     def cancel(self) -> None:
         self.cancelled.set()
+        self.may_run.set()
+
+    def yield_turn(self) -> None:
+        """The work calls this between its steps, while it holds no lock that others need."""
+        self.may_run.wait()
+        stop_if(self.cancelled)
 
     def _run(self, work: Callable[[Self], T]) -> None:
+        _current_job.set(self)
         try:
             self.outcome.set_result(work(self))
         except BaseException as error:  # raised again by `outcome.result()`
             self.outcome.set_exception(error)
+
+
+_current_job = ContextVar[Job[Any] | None]("current_job", default=None)
+
+
+@contextmanager
+def waiting(cause: str, reason: str) -> Iterator[None]:
+    """Marks this thread's job as using no CPU, so that its scheduler can start another."""
+    if (job := _current_job.get()) is None:
+        yield
+        return
+    outer, job.wait = job.wait, Wait(cause, reason)
+    try:
+        yield
+    finally:
+        job.wait = outer

@@ -1,7 +1,6 @@
 """The networks in one or more Triton servers, over gRPC."""
 
 import itertools
-import json
 import ssl
 import threading
 import zlib
@@ -19,6 +18,7 @@ from reelcap.bundles.method import Beams
 from reelcap.errors import DeploymentFault, ServiceDown
 from reelcap.inference import Hypotheses, known_answers
 from reelcap.inference.known_answers import KnownSentence, WrongAnswer
+from reelcap.inference.triton.speech_reply import read_speech
 from reelcap.settings import WorkerSettings
 from reelcap.util.outages import CircuitBreaker
 from reelcap.util.processes import usable_cores
@@ -84,7 +84,7 @@ class _Server:
     def recognise(self, sound: np.ndarray) -> Hypotheses:
         reply = self._infer("speech_recogniser", sound=sound[None])
         self.speech_version = reply.as_numpy("version")[0, 0].decode()
-        return [(text, score) for text, score in json.loads(reply.as_numpy("hypotheses")[0, 0])]
+        return read_speech(reply)
 
     def beam_search(self, contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
         # Every input has a row per context, and none may be empty; no phrase has the key 0.
