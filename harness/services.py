@@ -9,7 +9,6 @@ import socket
 import subprocess
 import sys
 import time
-import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from importlib.util import find_spec
@@ -107,6 +106,13 @@ class Service:
         if self.process:
             end(self.process, kill)
 
+    def freeze(self) -> None:
+        """Its sockets stay open but it says nothing, as when its machine is lost."""
+        self.process.suspend()
+
+    def thaw(self) -> None:
+        self.process.resume()
+
     def __enter__(self) -> Self:
         return self.start().wait()
 
@@ -139,14 +145,24 @@ def kafka(
     folder: Path, listeners: Mapping[str, int] = {}, more: Mapping[str, object] = {}
 ) -> Service:
     port, controller_port = free_ports(2)
-    named = {"PLAINTEXT": port, **listeners}
-    advertised = ",".join(f"{name}://{HOST}:{number}" for name, number in named.items())
+    return kafka_node(folder, {"PLAINTEXT": port, **listeners}, [controller_port], 0, more)
+
+
+def kafka_node(
+    folder: Path,
+    listeners: Mapping[str, int],
+    controller_ports: Sequence[int],
+    index: int,
+    more: Mapping[str, object],
+) -> Service:
+    voters = ",".join(f"{number}@{HOST}:{port}" for number, port in enumerate(controller_ports, 1))
+    advertised = ",".join(f"{name}://{HOST}:{number}" for name, number in listeners.items())
     properties = {
         "process.roles": "broker,controller",
-        "node.id": 1,
-        "controller.quorum.voters": f"1@{HOST}:{controller_port}",
+        "node.id": index + 1,
+        "controller.quorum.voters": voters,
         "controller.listener.names": "CONTROLLER",
-        "listeners": f"{advertised},CONTROLLER://{HOST}:{controller_port}",
+        "listeners": f"{advertised},CONTROLLER://{HOST}:{controller_ports[index]}",
         "advertised.listeners": advertised,
         "log.dirs": folder / "data",
         "log.cleaner.dedupe.buffer.size": 2**23,
@@ -166,15 +182,15 @@ def kafka(
         **more,
     }
     file = folder / "server.properties"
-    service = Service(folder, port, java("kafka.Kafka", file))
+    service = Service(folder, listeners["PLAINTEXT"], java("kafka.Kafka", file))
     file.write_text("".join(f"{name}={value}\n" for name, value in properties.items()))
-    storage = ["format", f"--cluster-id={uuid.uuid4().hex[:21]}A", "--config", file]
+    storage = ["format", f"--cluster-id={controller_ports[0]:021}A", "--config", file]
     subprocess.run(java("kafka.tools.StorageTool", *storage), stdout=subprocess.DEVNULL, check=True)
     return service
 
 
-def redis(folder: Path, *options: object) -> Service:
-    (port,) = free_ports(1)
+def redis(folder: Path, *options: object, port: int = 0) -> Service:
+    port = port or free_ports(1)[0]
     command = [require("redis-server"), "--bind", HOST, "--port", port, "--dir", folder]
     # Only cache entries expire, so only they are evicted; outside tags stay.
     command += ["--save", "", "--maxmemory", "512mb", "--maxmemory-policy", "volatile-lru"]
@@ -227,10 +243,12 @@ def prometheus(folder: Path, target: str, rules: object) -> Service:
 
 
 class Stack:
+    make_redis, make_kafka = staticmethod(redis), staticmethod(kafka)
+
     def __init__(self, folder: Path, *triton_options: object) -> None:
         self.triton = triton(folder / "triton", *triton_options)
-        self.redis = redis(folder / "redis")
-        self.kafka = kafka(folder / "kafka")
+        self.redis = self.make_redis(folder / "redis")
+        self.kafka = self.make_kafka(folder / "kafka")
         self.services = [self.triton, self.redis, self.kafka]
         self.environment = {
             "REELCAP_KAFKA_BOOTSTRAP": self.kafka.address,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol, TypeVar
 
-from reelcap.cache.entries import Entry
+from reelcap.cache.entries import CachedSpeech, Entry
 from reelcap.errors import ServiceDown
 from reelcap.metrics import CACHE_LOOKUPS
 
@@ -22,13 +22,16 @@ class Store(Protocol):
 
     def write(self, key: str, value: bytes) -> None: ...
 
+    def index(self, clip_id: str, key: str) -> bool:
+        """Notes that `forget` must remove this entry too. Returns whether the note was taken."""
+
     def outside_tags(self, clip_id: str) -> dict[str, float]: ...
 
     def forget(self, clip_id: str) -> None: ...
 
 
 class MemoryStore:
-    """Keeps the entries used last. It has no outside tags, since no other process can add any."""
+    """Keeps the entries used last. Only workers get outside tags and deletions, so it has none."""
 
     def __init__(self, max_bytes: int = 64 * 2**20) -> None:
         self._entries: OrderedDict[str, bytes] = OrderedDict()
@@ -48,6 +51,9 @@ class MemoryStore:
             while self._free_bytes < 0:
                 self._free_bytes += len(self._entries.popitem(last=False)[1])
 
+    def index(self, clip_id: str, key: str) -> bool:
+        return True
+
     def outside_tags(self, clip_id: str) -> dict[str, float]:
         return {}
 
@@ -65,13 +71,19 @@ class ClipCache:
         with self._despite_outage():
             entry = kind.decode(self._store.read(key))
             result = "hit" if entry else "miss"
+            if isinstance(
+                entry, CachedSpeech
+            ):  # Another clip with the same bytes may have made it.
+                self._store.index(self._clip_id, key)
         for each in ("hit", "miss", "error"):  # Each starts at 0, so that their ratio exists.
             CACHE_LOOKUPS.labels(kind.holds, each).inc(each == result)
         return entry
 
     def write(self, key: str, entry: Entry) -> None:
         with self._despite_outage():
-            self._store.write(key, entry.encode())
+            # A transcript is stored only once a deletion of its clip would find it.
+            if not isinstance(entry, CachedSpeech) or self._store.index(self._clip_id, key):
+                self._store.write(key, entry.encode())
 
     def outside_tags(self) -> dict[str, float]:
         with self._despite_outage():

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.encoders import Encoder
 from reelcap.bundles.genre_bundle import GenreBundle
-from reelcap.cache.redis_store import RedisStore
+from reelcap.cache.redis_store import RedisStore, Refused
 from reelcap.errors import DeploymentFault, ReelcapError, ServiceDown
 from reelcap.inference.known_answers import TEXT, WrongAnswer
 from reelcap.inference.triton import PREPARING
@@ -38,7 +38,7 @@ def findings(settings: WorkerSettings) -> Iterator[Finding]:
     for subject, check, remedy in [
         ("Kafka", _kafka, "check the broker, and the REELCAP_KAFKA_* settings"),
         ("models", _models, "set REELCAP_MODEL and REELCAP_GENRE_MODEL to bundles, or unset them"),
-        ("Redis", _redis, "start it, or set REELCAP_REDIS_URL"),
+        ("Redis", check_redis, "start it, or set REELCAP_REDIS_URL"),
     ]:
         try:
             yield from check(settings)
@@ -121,17 +121,21 @@ def _ask_known_inputs(triton: TritonInference, towers: list[Encoder]) -> None:
             time.sleep(1)
 
 
-def _redis(settings: WorkerSettings) -> Iterator[Finding]:
+def check_redis(settings: WorkerSettings) -> Iterator[Finding]:
     store = RedisStore(settings.redis_url.get_secret_value(), settings.cache_seconds)
     store.outside_tags("doctor")
-    yield Finding("ok", "Redis", "it answers")
+    yield Finding("ok", "Redis", f"{store.topology()} answers")
     try:
-        policy = store.eviction_policy()
-    except ServiceDown:  # a worker needs no right to ask
+        store.check_writes()
+    except ServiceDown as error:
+        yield Finding("warn", "Redis", str(error), "let it take writes, or nothing new is cached")
+    try:
+        policies = store.eviction_policies()
+    except Refused:  # A worker needs no right to ask.
         text = "it does not tell its maxmemory-policy"
         yield Finding("warn", "Redis", text, "see that it is volatile-lru")
         return
-    if policy and not policy.startswith("volatile"):
+    for policy in sorted(each for each in policies if not each.startswith("volatile")):
         harm = "evicts outside tags" if policy.startswith("allkeys") else "takes no more entries"
         text = f"when full it {harm}, since its maxmemory-policy is {policy}"
         yield Finding("warn", "Redis", text, "set that to volatile-lru")
