@@ -8,6 +8,8 @@ from typing import Literal
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
+from reelcap.util.jobs import count_step
+
 Stage = Literal["fetch", "decode", "convnet", "lstm", "rerank", "speech", "genres", "commit"]
 
 REGISTRY = CollectorRegistry()  # not the global one, which belongs to a library user's program
@@ -35,3 +37,4 @@ def timed(stage: Stage) -> Iterator[None]:
         elapsed = time.perf_counter() - started
         STAGE_SECONDS.labels(stage).observe(elapsed - (_timed_seconds.get() - before))
         _timed_seconds.set(before + elapsed)
+        count_step()

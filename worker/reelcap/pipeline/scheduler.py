@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 _MAX_WAITING_RESULTS = 256  # This bounds the memory that piles up behind one slow clip.
 _PROGRESS_SECONDS = 0.5
+RETRY = "retry"  # A job that waits for this holds no slot.
 
 _Pull = Future[Job[T]]  # It gets the next job, or what the iterator raised in its place.
 
@@ -29,7 +30,7 @@ def run_in_order(
     Job(partial(_answer_pulls, iter(jobs), requests))
     try:
         while True:
-            running = sum(not _awaited(pull).done() for pull in pulls)
+            running = sum(map(_holds_slot, pulls))
             for _ in range(min(max_running - running, _MAX_WAITING_RESULTS - len(pulls))):
                 pulls.append(Future())
                 requests.put(pulls[-1])
@@ -65,6 +66,11 @@ def _job_of(pull: _Pull[T]) -> Job[T] | None:
 
 def _awaited(pull: _Pull[T]) -> Future[Any]:
     return job.outcome if (job := _job_of(pull)) else pull
+
+
+def _holds_slot(pull: _Pull[T]) -> bool:
+    wait = job.wait if (job := _job_of(pull)) else None
+    return not (_awaited(pull).done() or (wait and wait.cause == RETRY))
 
 
 def _cancel_job(pull: _Pull[T]) -> None:

@@ -45,6 +45,8 @@ class Job(Generic[T]):
         self.outcome: Future[T] = Future()
         self.cancelled = Cancellation(max_seconds)  # the work calls `stop_if` now and then
         self.position_seconds = 0.0  # how far into its clip the work is
+        self.steps = 0  # It grows while the work makes progress.
+        self.is_long = False
         self.wait: Wait | None = None
         self.may_run = threading.Event()  # Clearing it holds the work at its next `yield_turn`.
         self.may_run.set()
@@ -58,6 +60,7 @@ class Job(Generic[T]):
 
     def yield_turn(self) -> None:
         """The work calls this between its steps, while it holds no lock that others need."""
+        self.steps += 1
         self.may_run.wait()
         stop_if(self.cancelled)
 
@@ -70,6 +73,17 @@ class Job(Generic[T]):
 
 
 _current_job = ContextVar[Job[Any] | None]("current_job", default=None)
+
+
+def count_step() -> None:
+    if job := _current_job.get():
+        job.steps += 1
+
+
+def mark_as_long() -> None:
+    """Tells the scheduler of this thread's job to let other jobs go first."""
+    if job := _current_job.get():
+        job.is_long = True
 
 
 @contextmanager

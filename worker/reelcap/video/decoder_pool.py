@@ -6,27 +6,28 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from multiprocessing import Pipe
 from multiprocessing.reduction import send_handle
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from reelcap.errors import BadClip, DeploymentFault, ErrorCode
+from reelcap.errors import BadClip, DeploymentFault, ErrorCode, Postponed
 from reelcap.settings import DecoderSettings
-from reelcap.util.jobs import stop_if
+from reelcap.util.jobs import mark_as_long, stop_if
 from reelcap.util.processes import start_child, usable_cores
 from reelcap.video import protocol
+from reelcap.video.cost import Cost
 from reelcap.video.protocol import FrameChunk, OnProgress, Progress, Request, VideoFacts
 
 DECODER_ATTEMPTS = 2  # The first decoder may have been killed by something else.
 _TICK_SECONDS = 0.1
 _START_SECONDS = 60
 _SLOW_SECONDS = 2  # a clip that holds a decoder for longer no longer keeps others waiting
-_SLOW_DECODERS_PER_CORE = 5  # more than one partition can fill; few enough to bound memory
+_SLOW_DECODERS_PER_CORE = 5  # for videos that are longer than their headers say
 
-Answer = FrameChunk | np.ndarray | Progress | VideoFacts | BadClip | int | None
+Answer = FrameChunk | np.ndarray | Cost | Progress | VideoFacts | BadClip | int | None
 
 
 class DecoderLost(BadClip):
@@ -49,9 +50,10 @@ class _Decoder:
             raise _out_of_resources(error) from None
         self.is_ready = False
         self.is_midway = False
+        self.cost = Cost()  # of its present request
 
     def begin(self, file: BinaryIO, request: Request, cancelled: threading.Event) -> None:
-        self.is_midway = True
+        self.is_midway, self.cost = True, Cost()
         if not self.is_ready:
             try:
                 self.receive(_START_SECONDS, cancelled)
@@ -79,6 +81,11 @@ class _Decoder:
         message_text = f"the decoder made no progress for {timeout_seconds:g} s"
         raise DecoderLost(ErrorCode.DECODER_TIMEOUT, message_text)
 
+    def reply(self, is_admitted: bool) -> None:
+        self.is_midway = is_admitted
+        with suppress(OSError):  # If it has died, the next call finds that out.
+            self._connection.send(is_admitted)
+
     def kill(self) -> None:
         with self.process:
             self.process.kill()
@@ -95,7 +102,10 @@ def _out_of_resources(error: OSError) -> DeploymentFault:
 
 
 class DecoderPool:
-    def __init__(self, settings: DecoderSettings) -> None:
+    """A long or large video that finds no room waits, or with `may_postpone` raises `Postponed`."""
+
+    def __init__(self, settings: DecoderSettings, may_postpone: bool = False) -> None:
+        self._may_postpone = may_postpone
         self.size = settings.decoders or usable_cores()
         self._settings = settings
         self._idle = [_Decoder(settings)]  # starts up beside the models
@@ -150,6 +160,8 @@ class DecoderPool:
                 message = decoder.receive(self._settings.decoder_stall_seconds, cancelled)
                 if isinstance(message, Progress):
                     on_progress(message.position_seconds)
+                elif isinstance(message, Cost):
+                    self._admit(decoder, message, cancelled)
                 elif isinstance(message, FrameChunk | np.ndarray):
                     if held is not None:
                         on_part(held)
@@ -180,11 +192,29 @@ class DecoderPool:
         finally:
             with self._changed:
                 del self._busy_since[decoder]
-                if decoder.is_midway or len(self._idle) >= self.size:
+                if decoder.is_midway or decoder.cost.tier or len(self._idle) >= self.size:
                     decoder.kill()
                 else:
                     self._idle.append(decoder)
                 self._changed.notify_all()
+
+    def _admit(self, decoder: _Decoder, cost: Cost, cancelled: threading.Event) -> None:
+        with self._changed:
+            while reason := self._why_no_room(decoder, cost):
+                if self._may_postpone:
+                    decoder.reply(is_admitted=False)
+                    raise Postponed(reason, "decoder")
+                stop_if(cancelled)
+                self._changed.wait(_TICK_SECONDS)
+            decoder.cost = cost
+            decoder.reply(is_admitted=True)
+            self._changed.notify_all()
+        if cost.tier:
+            mark_as_long()
+
+    def _why_no_room(self, decoder: _Decoder, cost: Cost) -> str:
+        others = [other.cost for other in self._busy_since if other is not decoder]
+        return cost.why_no_room(others, self.size, self._settings.decoding_budget_bytes)
 
     def _wait_for_turn(self, cancelled: threading.Event) -> None:
         self._queue.append(ticket := object())
@@ -197,8 +227,9 @@ class DecoderPool:
             self._changed.notify_all()
 
     def _has_room(self) -> bool:
-        slow = sum(since < time.monotonic() - _SLOW_SECONDS for since in self._busy_since.values())
-        return len(self._busy_since) < self.size + min(slow, self.size * _SLOW_DECODERS_PER_CORE)
+        starts = [since for decoder, since in self._busy_since.items() if not decoder.cost.tier]
+        slow = sum(since < time.monotonic() - _SLOW_SECONDS for since in starts)
+        return len(starts) < self.size + min(slow, self.size * _SLOW_DECODERS_PER_CORE)
 
     def _idle_or_new(self) -> _Decoder:
         while self._idle:

@@ -1,5 +1,7 @@
 """A decoder: takes a request and an open file, and sends back what was asked for."""
 
+import math
+import os
 import resource
 import sys
 import time
@@ -14,6 +16,7 @@ import av
 
 from reelcap.errors import BadClip, ErrorCode
 from reelcap.util.processes import exit_with_parent
+from reelcap.video.cost import Cost
 from reelcap.video.protocol import (
     OnProgress,
     Progress,
@@ -27,6 +30,7 @@ from reelcap.video.shots import chunks
 from reelcap.video.sound import count_mixes, sound_windows
 
 _PROGRESS_SECONDS = 0.5
+_LONG_VIDEO_NICENESS = 10
 
 
 def answers(
@@ -36,6 +40,7 @@ def answers(
     match request:
         case Sampling():
             with closing(open_sampler(request)) as sampler:
+                yield _cost(sampler, request)
                 yield from chunks(sampler, request.every_sample)
                 yield sampler.facts()
         case SoundRequest(start_seconds, end_seconds, mix):
@@ -50,6 +55,20 @@ def answers(
         case StillsRequest():
             yield from stills(open_sampler, request)
             yield None
+
+
+def _cost(sampler: Sampler, sampling: Sampling) -> Cost:
+    timeline = sampler._timeline
+    end_seconds = min(sampling.end_seconds or math.inf, timeline.claimed_seconds)
+    pixels = timeline._codec.width * timeline._codec.height if hasattr(timeline, "_codec") else 0
+    return Cost.of(pixels, timeline.fps, end_seconds - sampling.start_seconds)
+
+
+def _is_admitted(cost: Cost, parent: Connection) -> bool:
+    is_admitted: bool = parent.recv()
+    if is_admitted and cost.tier:
+        os.nice(_LONG_VIDEO_NICENESS)  # It cannot be undone, so the pool ends this process after.
+    return is_admitted
 
 
 def _reporter(parent: Connection) -> OnProgress:
@@ -77,6 +96,8 @@ def main(connection_fd: int, memory_bytes: int, max_seconds: float) -> None:
             try:
                 for answer in answers(file, request, max_seconds, _reporter(parent)):
                     parent.send(answer)
+                    if isinstance(answer, Cost) and not _is_admitted(answer, parent):
+                        break
             except BadClip as error:
                 parent.send(error)
             except MemoryError:
