@@ -14,6 +14,7 @@ from reelcap.errors import DeploymentFault, TryAgain
 from reelcap.sources.opener import SourceOpener
 from reelcap.sources.trust import Trust
 from tests.conftest import CAT, needing_services
+from tests.sources.conftest import read
 from tests.sources.test_sources import digest, refusal
 
 KEY = "folder/a b%20#1?.mp4"
@@ -27,7 +28,10 @@ def identity(name, *actions):
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    users = [identity("owner", "Admin", "Read", "Write", "List"), identity("reader", "Read:clips")]
+    users = [
+        identity("owner", "Admin", "Read", "Write", "List"),
+        identity("reader", "Read:clips"),
+    ]
     with needing_services():
         service = services.s3(tmp_path_factory.mktemp("s3"), users)
     try:
@@ -103,3 +107,43 @@ def test_a_signed_link_works_until_it_expires(server):
     assert digest(link) == digest(CAT)
     time.sleep(4)
     assert refusal(link) == "link_expired"
+
+
+def test_a_version_is_read_by_its_id(server):
+    client, sources = server.client, SourceOpener(TRUST)
+    client.put_bucket_versioning(Bucket="clips", VersioningConfiguration={"Status": "Enabled"})
+    ids = {
+        body: client.put_object(Bucket="clips", Key=f"v/{KEY}", Body=body)["VersionId"]
+        for body in (b"old", b"new")
+    }
+    for is_window in (False, True):
+        for body, version_id in ids.items():
+            assert read(sources, f"s3://clips/v/{KEY}?versionId={version_id}", is_window) == body
+        assert read(sources, f"s3://clips/v/{KEY}", is_window) == b"new"
+    client.delete_object(Bucket="clips", Key=f"v/{KEY}", VersionId=ids[b"old"])
+    assert refusal(f"s3://clips/v/{KEY}?versionId={ids[b'old']}") == "source_not_found"
+
+
+def test_windows_of_an_object_share_a_copy_until_it_changes(server, copies):
+    sources, address = SourceOpener(TRUST), {"Bucket": "clips", "Key": "windows.mp4"}
+    for body, sizes in [(b"first", [5]), (b"other", [5, 5])]:
+        server.client.put_object(**address, Body=body)
+        assert [read(sources, "s3://clips/windows.mp4", True) for _ in range(3)] == [body] * 3
+        assert copies() == sizes
+    links = [server.client.generate_presigned_url("get_object", address, s) for s in (600, 601)]
+    sources = SourceOpener()
+    assert [read(sources, link, is_window=True) for link in links] == [b"other"] * 2
+    assert len(copies()) == 3
+
+
+def test_a_failing_bucket_is_backed_off(monkeypatch, origin):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{origin.host}")
+    origin.intercept = lambda request: request.answer(
+        503, {"Retry-After": 100, "Content-Length": 0}
+    )
+    sources = SourceOpener(TRUST, retry_seconds=600)
+    for number in range(20):
+        with pytest.raises(TryAgain) as caught:
+            read(sources, f"s3://clips/{number}.mp4")
+        assert caught.value.after_seconds > 30
+    assert len(origin.requests) == 3

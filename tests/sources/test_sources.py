@@ -7,7 +7,7 @@ import pytest
 import trustme
 
 from reelcap.errors import BadClip, DeploymentFault, TryAgain
-from reelcap.sources import http
+from reelcap.sources import connections
 from reelcap.sources.opener import SourceOpener
 from reelcap.sources.trust import Trust, is_public
 from tests.conftest import CAT
@@ -117,7 +117,7 @@ def test_a_final_answer_is_a_bad_clip(media_server, status, query, code):
 
 @pytest.mark.parametrize("answer", [429, 503, "reset", "short", "stall"])
 def test_a_passing_fault_is_tried_again_and_shows_no_secret(media_server, answer, monkeypatch):
-    monkeypatch.setattr(http, "_TIMEOUT", 1)
+    monkeypatch.setattr(connections, "READ_SECONDS", 1)
     media_server.answers = [answer]
     with pytest.raises(TryAgain) as caught:
         digest(f"{media_server.url}?signature=secret")
@@ -131,7 +131,7 @@ def test_https_checks_the_certificate_and_its_name(make_media_server, monkeypatc
     with pytest.raises(TryAgain, match="certificate"):
         digest(f"https://localhost:{port}/cat.mp4")
     authority.configure_trust(trusting := ssl.create_default_context())
-    monkeypatch.setattr(http, "_tls", lambda: trusting)
+    monkeypatch.setattr(connections, "_tls", lambda: trusting)
     assert digest(f"https://localhost:{port}/cat.mp4") == digest(CAT)
     with pytest.raises(TryAgain, match="certificate"):
         digest(f"https://127.0.0.1:{port}/cat.mp4")

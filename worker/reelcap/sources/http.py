@@ -1,95 +1,126 @@
-"""Fetching a clip over HTTP(S), whole or not at all."""
+"""An object behind an http(s) URL: redirects, statuses and signed links."""
 
-import socket
+import re
 import ssl
-import threading
 import time
-from base64 import b64encode
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import replace
 from datetime import datetime
-from email.utils import parsedate_to_datetime
-from functools import cache
-from typing import BinaryIO
-from urllib.parse import parse_qsl, unquote_to_bytes, urljoin
+from email.utils import formatdate
+from http.client import BadStatusLine, HTTPException
+from urllib.parse import parse_qsl, urljoin
 
-import urllib3
-from urllib3.exceptions import ConnectTimeoutError, HTTPError, LocationValueError, SSLError
+from urllib3 import BaseHTTPResponse
+from urllib3.exceptions import HTTPError, LocationValueError
 from urllib3.util import Url, parse_url
 
-from reelcap.errors import BadClip, DeploymentFault, ErrorCode, TryAgain
+from reelcap.errors import BadClip, ErrorCode, TryAgain
+from reelcap.sources import connections
+from reelcap.sources.endless import live_stream
+from reelcap.sources.folders import is_named_as_video
+from reelcap.sources.remote import (
+    BLOCK_BYTES,
+    Headers,
+    Reply,
+    Version,
+    hashed,
+    passing_fault,
+    range_header,
+)
 from reelcap.sources.trust import Trust
-from reelcap.util.jobs import stop_if
+from reelcap.sources.uris import without_hidden_host
 
 _MAX_REDIRECTS = 10
-_TIMEOUT = urllib3.Timeout(connect=5, read=20)
-BLOCK_BYTES = 2**20
-_SLOWEST_BYTES_PER_SECOND = 10_000  # after the first minute
-_ORDINARY_BYTES = 32 * 2**20
-_PORTS = {"http": 80, "https": 443}
+# These parameters sign a link for S3, Google, CloudFront or Azure. Others may choose the object.
+_SIGNING = re.compile(
+    r"x-(amz|goog)-.*|signature|sig|expires|awsaccesskeyid|googleaccessid|key-pair-id|policy",
+    re.IGNORECASE,
+)
+_AZURE_SIGNING = re.compile(r"s([eprtv]|ip|pr|rt|s|i|k(oid|tid|[tesv]))")
+# These may choose the object too, unless the path already names a video.
+_TOKENS = re.compile(r"(access_|auth_|__)?token(__)?|auth|hmac|hdnts|exp|md5", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class DownloadTarget:
-    """Where a download goes."""
+class HttpObject:
+    def __init__(self, uri: str, trust: Trust | None) -> None:
+        self._uri, self._url, self._trust = uri, _parse(uri), trust
+        self.host = without_hidden_host(str(self._url.netloc), uri)
+        self.name = _name(self._url)
 
-    file: BinaryIO
-    max_bytes: int
-    cancelled: threading.Event
+    def get(
+        self, span: range | None = None, of: Version | None = None
+    ) -> AbstractContextManager[Reply]:
+        headers = {"Range": range_header(span)} if span else {}
+        if span and of:
+            headers["If-Range"] = of.strong_etag or formatdate(of.modified_at, usegmt=True)
+        return self._ask("GET", headers)
 
-    def fill(self, blocks: Iterable[bytes], stated_bytes: int | None) -> None:
-        """`blocks` must raise if they end short of the stated length."""
-        check_size(stated_bytes or 0, self.max_bytes)
-        started = time.monotonic()
-        for block in blocks:
-            if self.file.tell() < _SLOWEST_BYTES_PER_SECOND * (time.monotonic() - started - 60):
-                raise TryAgain(f"the source sends under {_SLOWEST_BYTES_PER_SECOND} bytes a second")
-            stop_if(self.cancelled)
-            check_size(self.file.tell() + len(block), self.max_bytes)
-            try:
-                self.file.write(block)
-                self.file.flush()
-            except OSError as error:
-                # With room for this much, the disk is sound and it is the clip that does not fit.
-                kind = TryAgain if self.file.tell() > _ORDINARY_BYTES else DeploymentFault
-                raise kind(f"cannot write a download to TMPDIR: {error.strerror}") from None
+    @contextmanager
+    def revalidate(self, known: Version) -> Iterator[Reply]:
+        """`If-Modified-Since` will not do: it hides a change to a file with an older time."""
+        reply = None
+        with suppress(BadClip, _NoHead), self._ask("HEAD", {}) as head:
+            reply = replace(head, has_body=False) if head.version == known else None
+        with ExitStack() as stack:
+            if not reply:
+                headers = {"If-None-Match": known.strong_etag} if known.strong_etag else {}
+                reply = stack.enter_context(self._ask("GET", headers, known))
+            yield reply
+
+    @contextmanager
+    def _ask(
+        self, method: str, headers: dict[str, str], known: Version | None = None
+    ) -> Iterator[Reply]:
+        remote = self
+        for _ in range(_MAX_REDIRECTS + 1):
+            url = remote._url
+            # An ETag means something only for the object that gave it.
+            sent = {} if known and known.name != remote.name else headers
+            with _explaining(url), connections.request(method, url, sent, self._trust) as response:
+                if location := response.get_redirect_location():
+                    remote = HttpObject(_follow(remote._uri, location), self._trust)
+                    continue
+                said = {name.lower(): value for name, value in response.headers.items()}
+                if response.status == 304 and known and sent:
+                    yield Reply(remote, known, said, iter(()), None, has_body=False)
+                    return
+                if response.status != 416 or "Range" not in sent:
+                    _check_status(method, url, response, said, "Range" in sent)
+                    yield Reply.of(remote, response.status, said, _blocks(url, response))
+                    return
+                headers = {}  # The file is empty, or has become shorter.
+        raise BadClip(ErrorCode.SOURCE_NOT_FOUND, f"more than {_MAX_REDIRECTS} redirects")
 
 
-def download(uri: str, into: DownloadTarget, trust: Trust | None) -> None:
-    with _final_response(uri, trust) as response:
-        blocks = iter(lambda: response.read1(BLOCK_BYTES, decode_content=True), b"")
-        into.fill(blocks, response.length_remaining)
+class _NoHead(Exception):
+    """The server does not answer HEAD as it would GET."""
 
 
-def modified_at(uri: str, trust: Trust | None) -> float | None:
-    """Reads only the headers of a GET, since a link that is signed for GET refuses HEAD."""
-    with _final_response(uri, trust) as response, suppress(ValueError):
-        return parsedate_to_datetime(response.headers.get("Last-Modified", "")).timestamp()
-    return None
+def _name(url: Url) -> str:
+    fields = [(field.partition("=")[0], field) for field in (url.query or "").split("&") if field]
+    signing = [_SIGNING]
+    signing += [_AZURE_SIGNING] * ({"sv", "sig"} <= dict(fields).keys())
+    signing += [_TOKENS] * is_named_as_video(url.path or "")
+    kept = [field for name, field in fields if not any(each.fullmatch(name) for each in signing)]
+    return hashed(url.scheme, (url.auth or "").partition(":")[0], url.netloc, url.path, kept)
+
+
+def _blocks(url: Url, response: BaseHTTPResponse) -> Iterator[bytes]:
+    with _explaining(url):
+        yield from iter(lambda: response.read1(BLOCK_BYTES, decode_content=True), b"")
 
 
 @contextmanager
-def _final_response(uri: str, trust: Trust | None) -> Iterator[urllib3.BaseHTTPResponse]:
-    for _ in range(_MAX_REDIRECTS + 1):
-        url = _parse(uri)
-        try:
-            with _get(url, trust) as response:
-                if not (location := response.get_redirect_location()):
-                    _check_status(url, response)
-                    yield response
-                    return
-        except SSLError as error:
-            raise TryAgain(f"TLS with {url.host} failed: {error}") from None
-        except HTTPError as error:  # its text may hold the signed query string
-            raise TryAgain(f"the connection to {url.host} failed: {type(error).__name__}") from None
-        uri = _follow(uri, location)
-    raise BadClip(ErrorCode.SOURCE_NOT_FOUND, f"more than {_MAX_REDIRECTS} redirects")
-
-
-def check_size(size_bytes: int, max_bytes: int) -> None:
-    if size_bytes > max_bytes:
-        raise BadClip(ErrorCode.LIMIT_EXCEEDED, f"the file is larger than max_bytes ({max_bytes})")
+def _explaining(url: Url) -> Iterator[None]:
+    try:
+        yield
+    except ssl.SSLError as error:
+        raise TryAgain(f"TLS with {url.host} failed: {error}") from None
+    except (HTTPError, HTTPException, OSError) as error:  # Its text may hold the signed query.
+        if isinstance(error, BadStatusLine) and error.args[0].startswith("ICY "):
+            raise live_stream("it is a SHOUTcast stream") from None
+        raise TryAgain(f"the connection to {url.host} failed: {type(error).__name__}") from None
 
 
 def _parse(uri: str) -> Url:
@@ -97,7 +128,7 @@ def _parse(uri: str) -> Url:
         url = parse_url(uri)
     except LocationValueError:
         url = Url()
-    if url.scheme not in _PORTS or not url.host:
+    if url.scheme not in connections.PORTS or not url.host:
         problem = "not a valid http(s) URL, or redirected to none"
         raise BadClip(ErrorCode.UNSUPPORTED_SOURCE, problem)
     return url
@@ -110,62 +141,16 @@ def _follow(uri: str, location: str) -> str:
         return ""  # which `_parse` refuses
 
 
-@contextmanager
-def _get(url: Url, trust: Trust | None) -> Iterator[urllib3.BaseHTTPResponse]:
-    """Connects to the addresses that were checked, so a second look-up cannot swap them."""
-    host, port = str(url.host).strip("[]"), url.port or _PORTS[str(url.scheme)]
-    addresses = _resolve(host, port)
-    if trust:
-        trust.check_host(host, port, addresses)
-    headers = {"Host": str(url.netloc), "User-Agent": "reelcap"}
-    if url.auth:
-        headers["Authorization"] = f"Basic {b64encode(unquote_to_bytes(url.auth)).decode()}"
-    for address in addresses:
-        pool = (
-            urllib3.HTTPSConnectionPool(address, port, server_hostname=host, ssl_context=_tls())
-            if url.scheme == "https"
-            else urllib3.HTTPConnectionPool(address, port)
-        )
-        with pool:
-            try:
-                response = pool.urlopen(
-                    "GET",
-                    url.request_uri,
-                    headers=headers,
-                    timeout=_TIMEOUT,
-                    retries=False,
-                    redirect=False,
-                    preload_content=False,
-                )
-            except ConnectTimeoutError:  # also raised for a refusal
-                continue
-            with response:
-                yield response
-            return
-    raise TryAgain(f"cannot connect to {url.netloc}")
-
-
-@cache
-def _tls() -> ssl.SSLContext:
-    return ssl.create_default_context()
-
-
-def _resolve(host: str, port: int) -> list[str]:
-    try:
-        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    except UnicodeError:
-        raise BadClip(ErrorCode.UNSUPPORTED_SOURCE, "the URL's host name is not valid") from None
-    except OSError as error:
-        raise TryAgain(f"cannot look up {host}: {error.strerror}") from None
-    return list(dict.fromkeys(str(address[0]) for *_, address in found))
-
-
-def _check_status(url: Url, response: urllib3.BaseHTTPResponse) -> None:
+def _check_status(
+    method: str, url: Url, response: BaseHTTPResponse, headers: Headers, is_ranged: bool
+) -> None:
     status, answer = response.status, f"{url.host} answered HTTP {response.status}"
-    if status == 200:
+    if status == 200 or (status == 206 and is_ranged):
         return
+    if method == "HEAD" and status not in (429, 503):
+        raise _NoHead
     if status in (408, 425, 429) or status >= 500:
-        raise TryAgain(answer)
+        raise passing_fault(answer, status, headers)
     if status != 404 and url.query and _has_expired(url.query, response.read(4096)):
         raise BadClip(ErrorCode.LINK_EXPIRED, f"{answer}: the signed link has expired")
     code = ErrorCode.SOURCE_NOT_FOUND if status in (404, 410) else ErrorCode.SOURCE_DENIED

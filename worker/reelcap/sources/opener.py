@@ -1,29 +1,30 @@
-"""From a URI to an open file and the digest of its bytes."""
+"""From a URI to an open file and a digest that stands for its bytes."""
 
-import errno
-import hashlib
-import os
-import stat
-import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Protocol, runtime_checkable
-from urllib.parse import unquote
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, BinaryIO, Protocol, Self, runtime_checkable
 
-from reelcap.errors import BadClip, DeploymentFault, ErrorCode, TryAgain, UsageError
+from reelcap.errors import BadClip, ErrorCode, TryAgain, UsageError
 from reelcap.settings import PipelineSettings
-from reelcap.sources.folders import video_files
-from reelcap.sources.http import BLOCK_BYTES, DownloadTarget, check_size, download, modified_at
+from reelcap.sources.disk import DiskCache, nameless_file, write_at
+from reelcap.sources.downloads import Downloads
+from reelcap.sources.endless import LIVE_SCHEMES, live_stream
+from reelcap.sources.files import LocalFiles, local_path
+from reelcap.sources.hosts import Hosts
+from reelcap.sources.http import HttpObject
+from reelcap.sources.media import Media, digest_of
+from reelcap.sources.remote import BLOCK_BYTES, AccessFault, Remote, check_size
+from reelcap.sources.transfers import Transfers
 from reelcap.sources.trust import Trust
 from reelcap.sources.uris import is_local, scheme_of, without_hidden_host
-from reelcap.util.jobs import stop_if
+from reelcap.sources.versions import DigestStore, Versions
 
 if TYPE_CHECKING:
     from reelcap.sources.s3 import S3
+
+__all__ = ["Media", "Readable", "Source", "SourceOpener", "local_path"]
 
 Source = str | BinaryIO  # A URI, or a file that `SourceOpener.copy` made.
 
@@ -33,35 +34,35 @@ class Readable(Protocol):
     def read(self, size: int, /) -> bytes: ...
 
 
-@dataclass(frozen=True)
-class Media:
-    file: BinaryIO
-    digest: str
-    fingerprint: tuple[int, int]  # Its size and time of change when it was opened.
-
-    def check_unchanged(self) -> None:
-        if _fingerprint(self.file) != self.fingerprint:
-            raise TryAgain("the file changed while it was read")
-
-
-@dataclass(frozen=True)
 class SourceOpener:
-    trust: Trust | None = None  # None trusts everything, as a user's own command does.
-    max_bytes: int = 2**63
+    def __init__(
+        self,
+        trust: Trust | None = None,  # None trusts everything, as a user's own command does.
+        max_bytes: int = 2**63,
+        budget_bytes: int = 2**63,
+        retry_seconds: float = 0,
+        store: DigestStore | None = None,
+    ) -> None:
+        self._trust, self._max_bytes = trust, max_bytes
+        self._files = LocalFiles(trust, max_bytes)
+        self._disk = DiskCache(budget_bytes, waits_for_space=trust is not None)
+        transfers = Transfers(self._disk, max_bytes)
+        self._downloads = Downloads(Hosts(retry_seconds), Versions(store), self._disk, transfers)
 
     @classmethod
-    def of(cls, settings: PipelineSettings, trust: Trust | None) -> "SourceOpener":
-        return cls(trust, settings.max_bytes)
+    def of(
+        cls, settings: PipelineSettings, trust: Trust | None, store: DigestStore | None = None
+    ) -> Self:
+        """With a `store`, a whole clip that another replica has cached needs no download."""
+        limits = settings.max_bytes, settings.download_budget_bytes, settings.source_retry_seconds
+        return cls(trust, *limits, store)
 
     @contextmanager
     def open(
         self, source: Source, cancelled: threading.Event, is_window: bool = False
     ) -> Iterator[Media]:
         """Raises `TryAgain` on leaving if the file changed meanwhile, whatever else happened."""
-        opened = self._fetch(source, cancelled) if isinstance(source, str) else nullcontext(source)
-        with opened as file:
-            before = _fingerprint(file)
-            media = Media(file, _digest(file, cancelled), before)
+        with self._media(source, cancelled, is_window) as media:
             try:
                 yield media
             except BadClip:
@@ -71,51 +72,53 @@ class SourceOpener:
 
     def modified_at(self, url: str) -> float | None:
         """Returns when an http(s) or s3 URL last changed, if its server says."""
-        if scheme_of(url) == "s3":
-            return self._s3.modified_at(*_bucket_and_key(url))
-        return modified_at(url, self.trust)
+        with self._explaining(url), self._remote(url).get(range(1)) as reply:
+            return reply.version.modified_at
 
     @contextmanager
     def copy(self, stream: Readable) -> Iterator[BinaryIO]:
         """Gives a caller's stream as a file of our own, which a decoder can open and seek in."""
-        with _nameless_file() as file:
+        with nameless_file() as file:
+            size_bytes = 0
             try:
-                body = DownloadTarget(file, self.max_bytes, threading.Event())
-                body.fill(_blocks(stream), None)
-            except (OSError, EOFError, TryAgain) as error:  # It cannot be read a second time.
-                problem = f"cannot read the file: {error}"
+                for block in _blocks(stream):
+                    check_size(size_bytes + len(block), self._max_bytes)
+                    write_at(file, size_bytes, block)
+                    size_bytes += len(block)
+            except (OSError, EOFError) as error:  # It cannot be read a second time.
+                problem = f"cannot read the file into TMPDIR: {error}"
                 raise BadClip(ErrorCode.SOURCE_UNAVAILABLE, problem) from None
-            if not file.tell():
+            if not size_bytes:
                 raise BadClip(ErrorCode.NOT_A_VIDEO, "the file is empty")
             yield file
 
-    @contextmanager
-    def _fetch(self, uri: str, cancelled: threading.Event) -> Iterator[BinaryIO]:
-        scheme = scheme_of(uri)
-        if is_local(uri):
-            with self._open_file(local_path(uri)) as file:
-                yield file
-        elif scheme in ("http", "https", "s3"):
-            with _nameless_file() as file:
-                body = DownloadTarget(file, self.max_bytes, cancelled)
-                with _hiding_host(uri):
-                    self._read_s3(uri, body) if scheme == "s3" else download(uri, body, self.trust)
-                yield file
-        else:
-            message = f"cannot read {scheme}: URIs; give a path, or a file, http(s) or s3 URL"
-            raise BadClip(ErrorCode.UNSUPPORTED_SOURCE, message)
+    def close(self) -> None:
+        """Frees the downloads that no clip is using."""
+        self._disk.evict_idle()
 
-    def _read_s3(self, uri: str, into: DownloadTarget) -> None:
-        bucket, key = _bucket_and_key(uri)
-        if self.trust:
-            self.trust.check_bucket(bucket)
-        try:
-            self._s3.read(bucket, key, into)
-        except DeploymentFault as fault:
-            if self.trust:
-                raise
-            # A command cannot wait to be mended, and its other inputs should still be done.
-            raise BadClip(ErrorCode.SOURCE_DENIED, str(fault)) from None
+    def _media(
+        self, source: Source, cancelled: threading.Event, is_window: bool
+    ) -> AbstractContextManager[Media]:
+        if not isinstance(source, str):
+            return nullcontext(Media(digest_of(source, cancelled), lambda: source))
+        if is_local(source):
+            return self._files.open(source, cancelled)
+        explaining = partial(self._explaining, source)
+        with explaining():
+            return self._downloads.open(self._remote(source), cancelled, is_window, explaining)
+
+    def _remote(self, uri: str) -> Remote:
+        scheme = scheme_of(uri)
+        if scheme in ("http", "https"):
+            return HttpObject(uri, self._trust)
+        if scheme == "s3":
+            if self._trust:
+                self._trust.check_bucket(uri.split("/")[2])
+            return self._s3.object(uri)
+        if scheme in LIVE_SCHEMES:
+            raise live_stream(f"{scheme}: URIs name live streams")
+        message = f"cannot read {scheme}: URIs; give a path, or a file, http(s) or s3 URL"
+        raise BadClip(ErrorCode.UNSUPPORTED_SOURCE, message)
 
     @cached_property
     def _s3(self) -> "S3":
@@ -123,51 +126,21 @@ class SourceOpener:
 
         return S3()
 
-    def _open_file(self, path: Path) -> BinaryIO:
-        if "\0" in str(path):
-            raise BadClip(ErrorCode.UNSUPPORTED_SOURCE, "the path holds a NUL character")
-        flags = os.O_RDONLY | os.O_NONBLOCK  # opening a pipe would wait for ever
-        if self.trust:
-            path, flags = self.trust.locate(path), flags | os.O_NOFOLLOW
+    @contextmanager
+    def _explaining(self, uri: str) -> Iterator[None]:
+        """Keeps a mistyped URL's password out of the errors of a transfer."""
         try:
-            status = path.stat()
-            if stat.S_ISDIR(status.st_mode):
-                raise BadClip(ErrorCode.NOT_A_VIDEO, self._folder_problem(path))
-            if not stat.S_ISREG(status.st_mode):
-                raise BadClip(ErrorCode.NOT_A_VIDEO, "the path is not a regular file")
-            if not status.st_size:
-                raise BadClip(ErrorCode.NOT_A_VIDEO, "the file is empty")
-            check_size(status.st_size, self.max_bytes)
-            return open(os.open(path, flags), "rb", buffering=0)
-        except OSError as error:
-            if self.trust:
-                self.trust.locate(path)  # the root may have gone just now
-            raise _open_error(error) from None
-
-    def _folder_problem(self, folder: Path) -> str:
-        if self.trust:  # A worker does not look through folders.
-            return "it is a folder; send an event for each video in it, as `reelcap submit` does"
-        if any(os.path.isfile(path) for path in video_files(folder)):
-            return "it is a folder; give the videos in it to caption_many, or run `reelcap caption`"
-        return "it is a folder in which no video could be listed"
-
-
-def local_path(uri: str) -> Path:
-    if not scheme_of(uri):
-        return Path(uri)
-    path = uri[len("file:") :]
-    if path.startswith("//"):
-        host, _, rest = path[2:].partition("/")
-        if host.lower() not in ("", "localhost"):
-            message = "a file: URL cannot name a host; write file:///path"
-            raise BadClip(ErrorCode.UNSUPPORTED_SOURCE, message)
-        path = f"/{rest}"
-    return Path(unquote(path, errors="surrogateescape"))
-
-
-def _bucket_and_key(url: str) -> tuple[str, str]:
-    bucket, _, key = url[len("s3://") :].partition("/")
-    return bucket, key
+            yield
+        except TryAgain as error:
+            error.args = (without_hidden_host(str(error), uri),)
+            raise
+        except BadClip as error:
+            raise BadClip(error.code, without_hidden_host(error.message, uri)) from None
+        except AccessFault as fault:
+            if self._trust:
+                raise
+            # A command cannot wait to be mended, and its other inputs should still be done.
+            raise BadClip(ErrorCode.SOURCE_DENIED, str(fault)) from None
 
 
 def _blocks(stream: Any) -> Iterator[bytes]:
@@ -184,56 +157,3 @@ def _blocks(stream: Any) -> Iterator[bytes]:
     yield from iter(lambda: stream.read(BLOCK_BYTES), b"")
     if position is not None:
         stream.seek(position)
-
-
-def _open_error(error: OSError) -> Exception:
-    message = f"cannot open the file: {error.strerror}"
-    if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP):
-        return BadClip(ErrorCode.SOURCE_NOT_FOUND, message)
-    if isinstance(error, PermissionError):
-        return BadClip(ErrorCode.SOURCE_DENIED, message)
-    return TryAgain(message)
-
-
-@contextmanager
-def _hiding_host(uri: str) -> Iterator[None]:
-    try:
-        yield
-    except TryAgain as error:
-        raise TryAgain(without_hidden_host(str(error), uri)) from None
-    except BadClip as error:
-        raise BadClip(error.code, without_hidden_host(error.message, uri)) from None
-
-
-@contextmanager
-def _nameless_file() -> Iterator[BinaryIO]:
-    """Makes a file with no name, which vanishes with the process however that ends."""
-    try:
-        file = tempfile.TemporaryFile()  # noqa: SIM115
-    except OSError as error:
-        raise DeploymentFault(f"cannot make a file in TMPDIR: {error.strerror}") from None
-    try:
-        yield file
-    finally:
-        with suppress(OSError):  # on a full disk, closing tries the failed write again
-            file.close()
-
-
-def _digest(file: BinaryIO, cancelled: threading.Event) -> str:
-    digest = hashlib.sha256()
-    try:
-        file.seek(0)
-        while block := file.read(BLOCK_BYTES):
-            stop_if(cancelled)
-            digest.update(block)
-    except OSError as error:
-        raise TryAgain(f"cannot read the file: {error.strerror}") from None
-    return digest.hexdigest()
-
-
-def _fingerprint(file: BinaryIO) -> tuple[int, int]:
-    try:
-        status = os.fstat(file.fileno())
-    except OSError as error:
-        raise TryAgain(f"cannot read the file: {error.strerror}") from None
-    return status.st_size, status.st_mtime_ns

@@ -1,19 +1,33 @@
-"""Fetching a clip from S3, with boto3's own credentials and endpoint settings."""
+"""An object in S3, read with boto3's own credentials and endpoint settings."""
 
+import re
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from typing import Any
+from urllib.parse import unquote
 
 import boto3
 from botocore import exceptions
 from botocore.config import Config
 
-from reelcap.errors import BadClip, DeploymentFault, ErrorCode, TryAgain
-from reelcap.sources.http import BLOCK_BYTES, DownloadTarget
+from reelcap.errors import BadClip, ErrorCode, TryAgain
+from reelcap.sources.connections import CONNECT_SECONDS, READ_SECONDS
+from reelcap.sources.remote import (
+    BLOCK_BYTES,
+    AccessFault,
+    Reply,
+    Version,
+    hashed,
+    passing_fault,
+    range_header,
+)
+from reelcap.sources.uris import without_hidden_host
 
-_CONFIG = Config(connect_timeout=5, read_timeout=20, retries={"total_max_attempts": 1})
-_NOT_FOUND = {"NoSuchKey", "NoSuchBucket", "KeyTooLongError"}
+_CONFIG = Config(
+    connect_timeout=CONNECT_SECONDS, read_timeout=READ_SECONDS, retries={"total_max_attempts": 1}
+)
+_NOT_FOUND = {"NoSuchKey", "NoSuchBucket", "KeyTooLongError", "NoSuchVersion", "MethodNotAllowed"}
 _PASSING = (
     exceptions.ConnectionError,
     exceptions.HTTPClientError,
@@ -22,43 +36,71 @@ _PASSING = (
 )
 
 
+class S3Object:
+    def __init__(self, s3: "S3", uri: str) -> None:
+        """A key may hold any character, so only a final `?versionId=` is not part of it."""
+        bucket, _, key = uri[len("s3://") :].partition("/")
+        self._s3, self.address = s3, {"Bucket": bucket, "Key": key}
+        if match := re.fullmatch(r"(.+)\?versionId=([^&?]+)", key, re.DOTALL):
+            self.address |= {"Key": match[1], "VersionId": unquote(match[2])}
+        self.host = f"s3://{without_hidden_host(bucket, uri)}"
+        self.name = hashed(s3.endpoint, self.address)
+
+    @contextmanager
+    def get(self, span: range | None = None, of: Version | None = None) -> Iterator[Reply]:
+        """S3 has no `If-Range`, so the caller's own check of the version must do."""
+        with self._s3.get_object(self.address, span) as reply:
+            said = reply["ResponseMetadata"]
+            yield Reply.of(
+                self, said["HTTPStatusCode"], said["HTTPHeaders"], _blocks(reply["Body"])
+            )
+
+    def revalidate(self, known: Version) -> AbstractContextManager[Reply]:
+        return self.get(range(1))
+
+
 class S3:
     def __init__(self) -> None:
         self._client: Any = None
-        self._readable: dict[str, str] = {}  # for each bucket, the key that was read last
+        self._readable: dict[str, dict[str, str]] = {}  # for each bucket, the object read last
         self._lock = threading.Lock()
 
-    def read(self, bucket: str, key: str, into: DownloadTarget) -> None:
-        with self._object(bucket, key) as reply:
-            into.fill(reply["Body"].iter_chunks(BLOCK_BYTES), reply["ContentLength"])
+    def object(self, uri: str) -> S3Object:
+        return S3Object(self, uri)
 
-    def modified_at(self, bucket: str, key: str) -> float | None:
-        with self._object(bucket, key) as reply:
-            return reply["LastModified"].timestamp() if "LastModified" in reply else None
+    @property
+    def endpoint(self) -> str:
+        return str(self._connect().meta.endpoint_url)
 
     @contextmanager
-    def _object(self, bucket: str, key: str) -> Iterator[dict[str, Any]]:
+    def get_object(self, address: dict[str, str], span: range | None) -> Iterator[dict[str, Any]]:
+        client = self._connect()
         try:
-            with self._lock:
-                client = self._client = self._client or boto3.Session().client("s3", config=_CONFIG)
-            reply = client.get_object(Bucket=bucket, Key=key)
-            with closing(reply["Body"]):
-                yield reply
-            self._readable[bucket] = key
+            with _passing_faults():
+                reply = _get_object(client, address, span)
         except exceptions.ClientError as error:
-            raise self._explain(error.response, client, bucket) from None
+            raise self._explain(error.response, client, address["Bucket"]) from None
         except exceptions.ParamValidationError:
             raise BadClip(ErrorCode.UNSUPPORTED_SOURCE, "not a valid s3://bucket/key") from None
-        except _PASSING as error:
-            raise TryAgain(f"the connection to S3 failed: {type(error).__name__}") from None
         except (exceptions.BotoCoreError, ValueError) as error:
             raise self._fault(str(error)) from None
+        self._readable[address["Bucket"]] = address
+        with closing(reply["Body"]):
+            yield reply
+
+    def _connect(self) -> Any:
+        try:
+            with self._lock, _passing_faults():
+                client = self._client = self._client or boto3.Session().client("s3", config=_CONFIG)
+        except (exceptions.BotoCoreError, exceptions.ClientError, ValueError) as error:
+            raise self._fault(str(error)) from None
+        return client
 
     def _explain(self, response: dict[str, Any], client: Any, bucket: str) -> Exception:
         code, status = response["Error"].get("Code"), response["ResponseMetadata"]["HTTPStatusCode"]
         answer = f"S3 answered {code} for the bucket {bucket}"
         if status in (408, 429) or status >= 500 or code == "RequestTimeout":
-            return TryAgain(answer)
+            return passing_fault(answer, status, response["ResponseMetadata"]["HTTPHeaders"])
         if code in _NOT_FOUND:
             return BadClip(ErrorCode.SOURCE_NOT_FOUND, answer)
         if self._can_read(client, bucket):
@@ -70,9 +112,32 @@ class S3:
         with suppress(exceptions.ClientError, exceptions.BotoCoreError):
             return bool(client.head_bucket(Bucket=bucket))
         with suppress(exceptions.ClientError, exceptions.BotoCoreError, KeyError):
-            return bool(client.head_object(Bucket=bucket, Key=self._readable[bucket]))
+            return bool(client.head_object(**self._readable[bucket]))
         return False
 
-    def _fault(self, problem: str) -> DeploymentFault:
+    def _fault(self, problem: str) -> AccessFault:
         self._client = None  # the next try looks for credentials afresh
-        return DeploymentFault(f"cannot use S3: {problem}")
+        return AccessFault(f"cannot use S3: {problem}")
+
+
+def _get_object(client: Any, address: dict[str, str], span: range | None) -> Any:
+    if span:
+        try:
+            return client.get_object(**address, Range=range_header(span))
+        except exceptions.ClientError as error:  # An empty object has no first byte.
+            if error.response["ResponseMetadata"]["HTTPStatusCode"] != 416:
+                raise
+    return client.get_object(**address)
+
+
+def _blocks(body: Any) -> Iterator[bytes]:
+    with _passing_faults():
+        yield from body.iter_chunks(BLOCK_BYTES)
+
+
+@contextmanager
+def _passing_faults() -> Iterator[None]:
+    try:
+        yield
+    except _PASSING as error:
+        raise TryAgain(f"the connection to S3 failed: {type(error).__name__}") from None

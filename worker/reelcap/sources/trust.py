@@ -27,10 +27,12 @@ class Trust:
         self._hosts = {host.lower() for host in allowed_hosts}
         self._filled_roots: set[tuple[int, int]] = set()
 
+    def lists(self, host: str, port: int) -> bool:
+        return bool({host, f"{host}:{port}", f"[{host}]", f"[{host}]:{port}"} & self._hosts)
+
     def check_host(self, host: str, port: int, addresses: Iterable[str]) -> None:
         """`addresses` must be the very ones that will be connected to."""
-        names = {host, f"{host}:{port}", f"[{host}]", f"[{host}]:{port}"}
-        if not (names & self._hosts or all(map(is_public, addresses))):
+        if not (self.lists(host, port) or all(map(is_public, addresses))):
             message = f"{host} is a private or loopback host, and not in REELCAP_ALLOWED_HOSTS"
             raise BadClip(ErrorCode.SOURCE_FORBIDDEN, message)
 
