@@ -82,7 +82,7 @@ def remembered(cache: Path, key: object, compute: Callable[[], Any]) -> Any:
 def transcribed(opening: Opening, recogniser: Recogniser) -> dict[str, Any]:
     said, sound = spoken(opening)
     started = time.process_time()
-    hypotheses = recogniser(sound)
+    hypotheses = recogniser(sound).n_best
     times = {"seconds": len(sound) / RATE, "cpu_seconds": time.process_time() - started}
     return {"said": said, "hypotheses": hypotheses, **times}
 
@@ -198,7 +198,7 @@ def main() -> None:
     gave_words = remembered(
         folder,
         (NON_SPEECH_CLIPS, recogniser.version),
-        lambda: [bool(recogniser(sound)) for sound in non_speech()],
+        lambda: [bool(recogniser(sound).best) for sound in non_speech()],
     )
     said = [Transcript(clip["said"]) for clip in clips]
     transcripts = [transcript_of([clip["hypotheses"]]) for clip in clips]

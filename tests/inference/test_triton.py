@@ -1,5 +1,6 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -15,9 +16,11 @@ from reelcap import ClipEvent
 from reelcap.bundles.encoders import CLIP_RESNET
 from reelcap.cache.stores import MemoryStore
 from reelcap.errors import BadClip, ServiceCrashed, ServiceDown
-from reelcap.inference.known_answers import NOTHING_BARRED, WrongAnswer
+from reelcap.inference import Hypotheses
+from reelcap.inference.known_answers import NOTHING_BARRED, SPEECH_FILE, WrongAnswer
 from reelcap.inference.local import LocalInference
 from reelcap.inference.triton.client import TritonInference, _Server
+from reelcap.inference.triton.speech_reply import read_speech
 from reelcap.pipeline.pipeline import Pipeline
 from reelcap.settings import InferenceSettings, WorkerSettings
 from reelcap.stream import doctor
@@ -74,6 +77,22 @@ def test_one_server_down_among_several_is_passed_over(triton, bundle):
     assert all(answers(inference) for _ in range(3))
     with pytest.raises(ServiceDown, match=str(closed_port)):
         connect(bundle, f"127.0.0.1:{closed_port}").precision(bundle.convnet)
+
+
+def test_speech_has_its_times_through_triton_and_either_side_may_be_older(triton, bundle):
+    sound, (server,) = np.load(SPEECH_FILE), connect(bundle, triton.address)._servers
+
+    def ask():
+        with suppress(InferenceServerException):  # Whisper loads on the first request.
+            return server._infer("speech_recogniser", sound=sound[None])
+
+    until(ask, 300)
+    reply, heard = ask(), LocalInference(bundle, InferenceSettings()).recognise(sound)
+    assert read_speech(reply) == heard
+    assert len(heard.word_seconds) == len(heard.best.split()) > 0
+    assert json.loads(reply.as_numpy("hypotheses")[0, 0]) == list(map(list, heard.n_best))
+    older = Mock(as_numpy={"hypotheses": reply.as_numpy("hypotheses")}.get)
+    assert read_speech(older) == Hypotheses(heard.n_best)
 
 
 def spoil(monkeypatch, model, tensor, change):

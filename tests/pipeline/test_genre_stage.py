@@ -38,6 +38,24 @@ def test_speech_is_recognised_only_on_request_and_in_the_window(
     assert (opening.genres, opening.warnings) == ([], ["no genres: no speech was heard"])
 
 
+@pytest.mark.parametrize("start", [None, 20])
+def test_speech_is_timed_on_the_videos_clock(speech_captioner, ffmpeg, tmp_path, start):
+    said = {3: "Good morning, my friend.", 22: MATCH, 52: "Tomorrow will be cold and windy."}
+    sound = music(58, np.random.default_rng(0)) // 8
+    for at, text in said.items():
+        voice = speak(text, "rms")
+        sound[at * RATE :][: len(voice)] = voice
+    video = write_video(tmp_path / "a.mp4", sound)
+    event = ClipEvent(clip_id="a", uri=str(video), start_seconds=start, frame_stride=100)
+    result = speech_captioner.caption(event)
+    segments = result.speech_segments
+    assert " ".join(each.text for each in segments) == result.transcript
+    expected = [at for at in said if at >= (start or 0)]
+    assert [each.start_seconds for each in segments] == pytest.approx(expected, abs=0.7)
+    assert all(1 < each.end_seconds - each.start_seconds < 6 for each in segments)
+    assert speech_captioner.caption(event) == result  # from the cache
+
+
 def test_music_alone_gives_a_reason_and_no_genre(speech_captioner, ffmpeg, tmp_path):
     result = speech_captioner.caption(
         write_video(tmp_path / "a.mp4", music(8, np.random.default_rng(0)))

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from harness.speech import RATE, mix, music, noise, speak, write_video
 from reelcap.bundles.vocabulary import split_words
 from reelcap.errors import BadClip, UsageError
-from reelcap.inference import whisper
+from reelcap.inference import Hypotheses, whisper
 from reelcap.settings import InferenceSettings
 from reelcap.speech.subtitles import read_transcript
 from reelcap.speech.transcripts import NO_WORD, Transcript, confusion_network, transcript_of
@@ -53,7 +53,7 @@ class TestRecogniser:
     def test_speech_in_a_noisy_video_becomes_a_transcript(self, recognise, tmp_path):
         sound = mix(speak(MATCH, "rms"), noise(5, np.random.default_rng(0)), snr_db=20)
         (window,) = windows_of(write_video(tmp_path / "match.mp4", sound))
-        hypotheses = recognise(window)
+        hypotheses = recognise(window).n_best
         scores = [score for _, score in hypotheses]
         assert len(scores) > 1
         assert scores == sorted(scores, reverse=True)
@@ -63,7 +63,7 @@ class TestRecogniser:
 
     def test_music_around_speech_adds_no_words(self, recognise):
         tune = music(12, np.random.default_rng(1))
-        (best, _), *_ = recognise(np.concatenate([tune, speak(RECIPE, "rms"), tune]))
+        best = recognise(np.concatenate([tune, speak(RECIPE, "rms"), tune])).best
         assert (split_words(best)[0], split_words(best)[-1]) == ("mix", "hour")
 
     def test_a_full_window_is_transcribed_from_end_to_end(self, recognise):
@@ -71,7 +71,7 @@ class TestRecogniser:
         texts += ["The president will speak about the new law on Monday evening."]
         sound = np.concatenate([speak(text, "rms") for text in texts])
         assert len(sound) > 15 * RATE
-        (best, _), *_ = recognise(sound)
+        best = recognise(sound).best
         assert jiwer.wer(*(" ".join(split_words(text)) for text in (" ".join(texts), best))) < 0.1
 
     def test_threads_get_what_one_caller_would(self, recognise):
@@ -83,17 +83,17 @@ class TestRecogniser:
         ids = [recognise._tokenizer.encode(" Good morning.", add_special_tokens=False).ids]
         likely = SimpleNamespace(no_speech_prob=0.9, sequences_ids=ids, scores=[-0.2])
         unlikely = SimpleNamespace(no_speech_prob=0.9, sequences_ids=ids, scores=[-1.2])
-        assert recognise._credible_texts(likely)[0][0] == "Good morning."
-        assert recognise._credible_texts(unlikely) == []
+        assert recognise._credible_beams(likely)[0][0] == "Good morning."
+        assert recognise._credible_beams(unlikely) == []
 
     def test_a_whisper_that_cannot_translate_hands_on_other_languages_alone(
         self, recognise, monkeypatch
     ):
-        monkeypatch.setattr(recognise, "_translator", lambda _: [("translated", 0)])
-        assert "morning" in recognise(speak("Good morning."))[0][0]
+        monkeypatch.setattr(recognise, "_translator", lambda _: Hypotheses([("translated", 0)]))
+        assert "morning" in recognise(speak("Good morning.")).best
         in_spanish = Mock(wraps=recognise._whisper, detect_language=lambda _: [[("<|es|>", 1)]])
         monkeypatch.setattr(recognise, "_whisper", in_spanish)
-        assert recognise(speak("Good morning.")) == [("translated", 0)]
+        assert recognise(speak("Good morning.")).best == "translated"
 
     @pytest.mark.skipif(
         (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="no CUDA in this wheel"
@@ -106,16 +106,16 @@ class TestRecogniser:
         assert ctypes.CDLL(name.decode()).cublasCreate_v2
 
     def test_a_loop_is_not_a_transcript(self, recognise):
-        assert recognise(speak("Come on, come on. " * 7, "rms")) == []
+        assert recognise(speak("Come on, come on. " * 7, "rms")) == Hypotheses()
 
     @pytest.mark.parametrize("samples", [0, 1, 30 * RATE])
     def test_silence_gives_nothing(self, recognise, samples):
-        assert recognise(np.zeros(samples, np.int16)) == []
+        assert recognise(np.zeros(samples, np.int16)) == Hypotheses()
 
     @pytest.mark.parametrize("make", [noise, music])
     @pytest.mark.parametrize("seed", range(3))
     def test_sound_without_speech_gives_nothing(self, recognise, make, seed):
-        assert recognise(make(10, np.random.default_rng(seed))) == []
+        assert recognise(make(10, np.random.default_rng(seed))) == Hypotheses()
 
     @pytest.mark.parametrize("window", [np.zeros(9), np.zeros(31 * RATE, np.int16)])
     def test_other_than_a_window_is_refused(self, recognise, window):
@@ -207,6 +207,20 @@ class TestSoundWindows:
         assert [hertz(half) for half in np.array_split(window, 2)] == pytest.approx(
             [300, 900], 0.02
         )
+
+    @pytest.mark.parametrize("start", [0, 1])
+    def test_a_late_start_and_a_gap_are_silence_so_that_samples_count_time(self, ffmpeg, start):
+        sound = f"-itsoffset 2 -f lavfi -i {RISING} -af aselect=not(between(t\\,5\\,8))"
+        (window,) = windows_of(ffmpeg(f"{sound} -c:v copy -c:a pcm_s16le", "a.mkv"), start)
+        second = {at + start: window[at * RATE :][:RATE] for at in range(13)}
+        assert not second[1][:-100].any()
+        assert not second[6].any()
+        assert [hertz(second[3]), hertz(second[12])] == pytest.approx([250, 700], 0.02)
+
+    def test_samples_that_outrun_their_clock_are_kept_in_step(self, ffmpeg):
+        fast = "-f lavfi -i sine=300:d=20 -af asetpts=0.9*PTS -c:a pcm_s16le"
+        (window,) = windows_of(ffmpeg(fast, "a.mka", source=None))
+        assert len(window) / RATE == pytest.approx(18, abs=0.4)
 
     def test_damage_loses_only_its_part(self, ffmpeg):
         path = ffmpeg(f"-f lavfi -i {RISING} -movflags faststart", "a.mp4", source=None)
@@ -314,12 +328,31 @@ class TestTranscriptFiles:
     )
     def test_only_what_is_said_is_read(self, tmp_path, name, text, newline):
         (tmp_path / name).write_text(text, "utf-8-sig", newline=newline)
-        assert read_transcript(tmp_path / name) == "Salt & pepper, then bake for 20"
+        assert read_transcript(tmp_path / name).text == "Salt & pepper, then bake for 20"
+
+    @pytest.mark.parametrize(
+        ("name", "text", "times"),
+        [
+            ("a.srt", SUBRIP, [(1, 2), (2.5, 3.5), (4, 5)]),
+            ("a.vtt", WEBVTT, [(1, 2), (2.01, 3)]),
+            ("a.ass", ASS, [(0, 2), (2, 4)]),
+            ("a.sbv", "1:00:00.000,1:00:02.000\nGoal", [(3600, 3602)]),
+            ("short.srt", "1\n1:01 -> 00:01:02:500\nGoal", [(61, 62.5)]),
+            ("again.srt", "0:01 --> 0:02\nGoal\n\n0:09 --> 0:03\nGoal", [(1, 2), (9, 9)]),
+            ("frames.sub", "{10}{50}Goal", []),
+            ("a.txt", "Goal", []),
+        ],
+        ids=lambda value: str(value)[:11],
+    )
+    def test_cues_keep_their_times(self, tmp_path, name, text, times):
+        (tmp_path / name).write_text(text)
+        segments = read_transcript(tmp_path / name).segments
+        assert [(each.start_seconds, each.end_seconds) for each in segments] == times
 
     @pytest.mark.parametrize(("name", "text"), [("a.srt", "\n"), ("a.vtt", "WEBVTT\n\nNOTE no")])
     def test_no_cues_is_no_speech(self, tmp_path, name, text):
         (tmp_path / name).write_text(text)
-        assert read_transcript(tmp_path / name) == ""
+        assert read_transcript(tmp_path / name).text == ""
 
     @pytest.mark.parametrize(
         ("name", "text"),
@@ -344,12 +377,12 @@ class TestTranscriptFiles:
     )
     def test_the_markup_of_no_format_is_read_as_speech(self, tmp_path, name, text):
         (tmp_path / name).write_text(text)
-        assert read_transcript(tmp_path / name) == "He shoots and scores"
+        assert read_transcript(tmp_path / name).text == "He shoots and scores"
 
     @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
     def test_utf16_with_a_bom_is_read(self, tmp_path, encoding):
         (tmp_path / "a.srt").write_text(f"\ufeff{SUBRIP}", encoding)
-        assert read_transcript(tmp_path / "a.srt") == "Salt & pepper, then bake for 20"
+        assert read_transcript(tmp_path / "a.srt").text == "Salt & pepper, then bake for 20"
 
     @pytest.mark.parametrize(
         ("name", "content", "cause"),

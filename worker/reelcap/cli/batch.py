@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reelcap.cli.output_formats import as_text
+from reelcap.cli.transcript_files import cues_of
 from reelcap.errors import ErrorCode
 from reelcap.messages import ClipEvent, ClipFailure, Result
 from reelcap.settings import CaptionerSettings, DecoderSettings
@@ -63,4 +64,6 @@ def caption_all(
                     print_beside_progress(f"reelcap: skipped {name}: {cause}\n", sys.stderr)
                     continue
                 print_beside_progress(f"reelcap: {as_text(result)}", sys.stderr)
+            elif cues := cues_of(event):
+                result = result.model_copy(update={"speech_segments": cues})
             yield event, result

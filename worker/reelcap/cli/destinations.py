@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from reelcap.cli.output_formats import FORMATS, Format, csv_format, csv_text
 from reelcap.cli.provenance import Freshness, Provenance
+from reelcap.cli.transcript_files import cues_of
 from reelcap.errors import UsageError
 from reelcap.messages import CaptionEvent, ClipEvent, Result
 from reelcap.pipeline.result_files import CSV_COLUMNS, JSON_START, csv_records
@@ -44,14 +45,20 @@ def destination(
 ) -> Destination:
     if out is None:
         return _Stdout(layout, settings)
-    kind = _Subtitles if FORMATS[layout].has_file_per_clip else _OneFile
+    kind = _Subtitles if FORMATS[layout].suffix_per_clip else _OneFile
     return kind(layout, out, if_there, settings)
 
 
 def _format_for(layout: str, events: Sequence[ClipEvent], settings: CaptionerSettings) -> Format:
     if layout not in ("csv", "json") and any(event.include_embedding for event in events):
         raise UsageError(f"{layout} has no place for embeddings; add --json or --format csv")
+    if layout.startswith("speech-") and not _has_timed_speech(events, settings):
+        raise UsageError(f"{layout} needs timed words; add --speech, or subtitles as --transcript")
     return csv_format(_csv_columns(events, settings)) if layout == "csv" else FORMATS[layout]
+
+
+def _has_timed_speech(events: Sequence[ClipEvent], settings: CaptionerSettings) -> bool:
+    return settings.speech or any(map(cues_of, events))
 
 
 def _csv_columns(events: Sequence[ClipEvent], settings: CaptionerSettings) -> list[str]:
@@ -62,6 +69,7 @@ def _csv_columns(events: Sequence[ClipEvent], settings: CaptionerSettings) -> li
         "transcript": settings.speech,
         "embedding_version": has_embeddings,
         "embedding": has_embeddings,
+        "speech_segments": _has_timed_speech(events, settings),
     }
     return CSV_COLUMNS + [name for name, is_wanted in optional.items() if is_wanted]
 
@@ -71,7 +79,7 @@ class _Stdout(Destination):
         self._layout, self._settings, self._format = layout, settings, FORMATS[layout]
 
     def prepare(self, events: Sequence[ClipEvent]) -> list[ClipEvent]:
-        if self._format.has_file_per_clip and len(events) > 1:
+        if self._format.suffix_per_clip and len(events) > 1:
             raise UsageError(f"each clip needs its own {self._layout} file; add --out FOLDER")
         self._format = _format_for(self._layout, events, self._settings)
         print(self._format.header, end="")
@@ -93,7 +101,7 @@ class _Subtitles(Destination):
         self, layout: str, out: Path, if_there: IfThere, settings: CaptionerSettings
     ) -> None:
         self._layout, self._out, self._if_there, self._settings = layout, out, if_there, settings
-        self._format, self._provenance = FORMATS[layout], Provenance(out, settings)
+        self._format, self._provenance = FORMATS[layout], Provenance(out, layout, settings)
         self._stale: set[str] = set()
 
     def prepare(self, events: Sequence[ClipEvent]) -> list[ClipEvent]:
@@ -124,14 +132,14 @@ class _Subtitles(Destination):
                 path.unlink(missing_ok=True)
 
     def _name(self, event: ClipEvent) -> str:
-        return f"{event.clip_id}.{self._layout}"
+        return event.clip_id + self._format.suffix_per_clip
 
     def _path(self, clip_id: str) -> Path:
-        if self._out.suffix.lower() == f".{self._layout}":
+        if self._out.suffix.lower() == (suffix := self._format.suffix_per_clip):
             return self._out
         # An id from a list or a URL must not lead out of the folder.
         parts = [part for part in PurePosixPath(clip_id).parts if part.strip("./")]
-        return self._out / f"{'/'.join(parts).replace(chr(0), '') or 'clip'}.{self._layout}"
+        return self._out / f"{'/'.join(parts).replace(chr(0), '') or 'clip'}{suffix}"
 
 
 class _Row(NamedTuple):
@@ -145,7 +153,7 @@ class _OneFile(Destination):
         self, layout: str, out: Path, if_there: IfThere, settings: CaptionerSettings
     ) -> None:
         self._layout, self._out, self._if_there, self._settings = layout, out, if_there, settings
-        self._format, self._provenance = FORMATS[layout], Provenance(out, settings)
+        self._format, self._provenance = FORMATS[layout], Provenance(out, layout, settings)
         self._opening: str | None = None  # what the file is yet to be replaced with
         self._is_resumed = False
 

@@ -4,16 +4,21 @@ import csv
 import html
 import io
 import json
+import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from reelcap.messages import CaptionEvent, ClipFailure, Genre, Result
-from reelcap.pipeline.result_files import CSV_COLUMNS
+from reelcap.messages import CaptionEvent, ClipFailure, Genre, Result, SpeechSegment
+from reelcap.pipeline.result_files import CSV_COLUMNS, speech_by_segment
+from reelcap.speech.subtitles import WORD_JOINER
 from reelcap.util.display import clock, clock_in_seconds, printable
 from reelcap.util.text_files import escape_formula
 
 _SHOWN_TAGS, _SHOWN_GENRES = 5, 3
+_SRT_MARKUP = re.compile(r"(?<=[<{\\&])(?=\S)|(?<=-)(?=>)")
+
+_Cues = Callable[[CaptionEvent], list[SpeechSegment]]
 
 
 def as_text(result: Result) -> str:
@@ -28,6 +33,8 @@ def as_text(result: Result) -> str:
     if len(result.segments) > 1:
         for segment in result.segments:
             lines.append(f"  {clock_in_seconds(segment.start_seconds)}  {segment.caption or '-'}")
+    for said in result.speech_segments:
+        lines.append(f"  {clock_in_seconds(said.start_seconds)}  said: {said.text}")
     lines += [f"  warning: {warning}" for warning in result.warnings]
     return "".join(f"{printable(line)}\n" for line in lines)
 
@@ -54,8 +61,9 @@ def _rows(result: Result) -> list[dict[str, object]]:
         clip
         | dict(segment)
         | {"tags": "; ".join(tag.tag for tag in segment.tags)}
-        | {"embedding": _json_cell(segment.embedding)}
-        for segment in result.segments
+        | {"embedding": _json_cell(segment.vector)}
+        | {"speech_segments": _json_cell([each.model_dump() for each in said] or None)}
+        for segment, said in zip(result.segments, speech_by_segment(result), strict=True)
     ]
 
 
@@ -75,19 +83,46 @@ def csv_text(value: object) -> str:
     return "" if value is None else str(value).replace("\0", r"\x00")
 
 
-def as_vtt(result: Result) -> str:
-    return "WEBVTT\n\n" + _cues(result, ".", lambda caption: html.escape(caption, quote=False))
+def _seen(result: CaptionEvent) -> list[SpeechSegment]:
+    return [
+        SpeechSegment(start_seconds=each.start_seconds, end_seconds=each.end_seconds, text=text)
+        for each in result.segments
+        if (text := each.caption)
+    ]
 
 
-def as_srt(result: Result) -> str:
-    return _cues(result, ",", str)  # it has no escapes; captions hold only letters and digits
+def _said(result: CaptionEvent) -> list[SpeechSegment]:
+    return result.speech_segments
+
+
+def as_vtt(result: Result, cues: _Cues = _seen) -> str:
+    return "WEBVTT\n\n" + _subtitles(result, cues, ".", partial(html.escape, quote=False))
+
+
+def as_srt(result: Result, cues: _Cues = _seen) -> str:
+    """SubRip has no escapes, so a word joiner breaks up what a player would take for markup."""
+    return _subtitles(result, cues, ",", partial(_SRT_MARKUP.sub, WORD_JOINER))
+
+
+def _subtitles(
+    result: Result,
+    cues: _Cues,
+    decimal_mark: str,
+    escape: Callable[[str], str],
+) -> str:
+    blocks = [
+        f"{clock(cue.start_seconds)} --> {clock(cue.end_seconds)}".replace(".", decimal_mark)
+        + f"\n{escape(printable(cue.text))}"
+        for cue in (cues(result) if isinstance(result, CaptionEvent) else [])
+    ]
+    return "".join(f"{number}\n{block}\n\n" for number, block in enumerate(blocks, 1))
 
 
 class Format(NamedTuple):
     render: Callable[[Result], str]
     header: str = ""
     has_failure_rows: bool = False
-    has_file_per_clip: bool = False
+    suffix_per_clip: str = ""  # If it has one, each clip gets a file of its own.
 
 
 def csv_format(columns: Sequence[str]) -> Format:
@@ -98,17 +133,8 @@ FORMATS = {
     "text": Format(as_text),
     "json": Format(as_json, has_failure_rows=True),
     "csv": csv_format(CSV_COLUMNS),
-    "vtt": Format(as_vtt, has_file_per_clip=True),
-    "srt": Format(as_srt, has_file_per_clip=True),
+    "vtt": Format(as_vtt, suffix_per_clip=".vtt"),
+    "srt": Format(as_srt, suffix_per_clip=".srt"),
+    "speech-vtt": Format(partial(as_vtt, cues=_said), suffix_per_clip=".vtt"),
+    "speech-srt": Format(partial(as_srt, cues=_said), suffix_per_clip=".srt"),
 }
-
-
-def _cues(result: Result, decimal_mark: str, escape: Callable[[str], str]) -> str:
-    segments = result.segments if isinstance(result, CaptionEvent) else []
-    cues = [
-        f"{clock(s.start_seconds)} --> {clock(s.end_seconds)}".replace(".", decimal_mark)
-        + f"\n{escape(printable(s.caption))}"
-        for s in segments
-        if s.caption
-    ]
-    return "".join(f"{number}\n{cue}\n\n" for number, cue in enumerate(cues, 1))

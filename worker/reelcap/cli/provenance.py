@@ -18,6 +18,7 @@ from urllib.parse import parse_qsl
 from pydantic import BaseModel, ValidationError
 
 from reelcap.bundles.storage import MANIFEST_FILE, WEIGHTS_FILE
+from reelcap.cli.transcript_files import cues_of
 from reelcap.errors import ReelcapError
 from reelcap.messages import ClipEvent
 from reelcap.settings import CaptionerSettings, DecoderSettings
@@ -48,21 +49,21 @@ class Freshness(Enum):
 
 class _Entry(BaseModel):
     name: str
-    recipe: str  # a digest of the event, the settings and the models
+    recipe: str  # a digest of the event, the format, the settings and the models
     file: tuple[int, int] | None  # a local video's size and time of change
     started_at: float
 
 
 class Provenance:
-    def __init__(self, results: Path, settings: CaptionerSettings) -> None:
+    def __init__(self, results: Path, layout: str, settings: CaptionerSettings) -> None:
         """`results` is a file, or a folder of subtitles."""
-        self._results, self._settings = results, settings
+        self._results, self._layout, self._settings = results, layout, settings
         self._sources, self._started_at = SourceOpener(), time.time()
         self._planned: dict[str, _Entry] = {}
 
     def plan(self, events: dict[str, ClipEvent]) -> None:
         """Call it before any video is read, so that a change during the run is noticed later."""
-        shared = _settings_digest(self._settings)
+        shared = self._layout + _settings_digest(self._settings)
         self._planned = {
             name: _Entry(
                 name=name,
@@ -134,7 +135,8 @@ def _request(event: ClipEvent) -> str:
         pair for pair in parse_qsl(event.uri.partition("?")[2]) if not _SIGNING.fullmatch(pair[0])
     ]
     fields = event.model_dump_json(exclude={"uri"}, exclude_none=True)
-    return json.dumps([without_secrets(event.uri, was_opened=True), query, fields])
+    cues = [cue.model_dump() for cue in cues_of(event)]
+    return json.dumps([without_secrets(event.uri, was_opened=True), query, fields, *cues])
 
 
 def _settings_digest(settings: CaptionerSettings) -> str:

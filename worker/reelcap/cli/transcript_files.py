@@ -1,6 +1,7 @@
 """Finds the transcript file of each clip that a command is given."""
 
 import logging
+import math
 import os
 import re
 import unicodedata
@@ -8,10 +9,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 
+from pydantic import Field
+
 from reelcap.errors import UsageError
-from reelcap.messages import ClipEvent
+from reelcap.messages import ClipEvent, SpeechSegment
 from reelcap.sources.uris import path_of
 from reelcap.speech.subtitles import SUFFIXES, read_transcript
+from reelcap.speech.transcripts import Transcript
 from reelcap.util.display import printable
 
 log = logging.getLogger(__name__)
@@ -29,6 +33,16 @@ _Match = Path | UsageError  # a clip's file, or why it is unclear which that is
 _Ranks = dict[Path, tuple[bool, bool, int, int]]  # Of one clip's files, the lowest wins.
 
 
+class SubtitledEvent(ClipEvent):
+    """A message carries only the words, so the command keeps their times for the result."""
+
+    cues: list[SpeechSegment] = Field(exclude=True)
+
+
+def cues_of(event: ClipEvent) -> list[SpeechSegment]:
+    return event.cues if isinstance(event, SubtitledEvent) else []
+
+
 def with_transcripts(
     events: Sequence[ClipEvent], path: Path
 ) -> tuple[list[ClipEvent], dict[str, str]]:
@@ -40,8 +54,8 @@ def with_transcripts(
         if len({event.uri for event in events}) > 1:
             problem = "can be only one clip's transcript; give --transcript a folder"
             raise UsageError(f"{path} {problem}")
-        text = read_transcript(path)
-        return [event if event.transcript else _with(event, text) for event in events], {}
+        said = read_transcript(path)
+        return [event if event.transcript else _with(event, said) for event in events], {}
     completed, problems = list(events), {}
     for place, (event, match) in enumerate(zip(events, _matches(path, events), strict=True)):
         if match and not event.transcript:
@@ -55,8 +69,10 @@ def with_transcripts(
     return completed, problems
 
 
-def _with(event: ClipEvent, transcript: str) -> ClipEvent:
-    return event.model_copy(update={"transcript": transcript})
+def _with(event: ClipEvent, said: Transcript) -> ClipEvent:
+    start, end = event.start_seconds or 0, event.end_seconds or math.inf
+    cues = [cue for cue in said.segments if cue.end_seconds > start and cue.start_seconds < end]
+    return SubtitledEvent.model_validate(dict(event) | {"transcript": said.text, "cues": cues})
 
 
 def _matches(folder: Path, events: Sequence[ClipEvent]) -> list[_Match | None]:

@@ -1,6 +1,7 @@
 """The networks behind one interface, in process or in Triton."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -9,7 +10,21 @@ from reelcap.bundles.encoders import Encoder
 from reelcap.bundles.method import Beams
 
 Outputs = tuple[np.ndarray, ...]  # of a network; each has a row for every row of the input
-Hypotheses = list[tuple[str, float]]  # A window's texts and log probabilities, best first.
+NBest = list[tuple[str, float]]  # Texts and their log probabilities, best first.
+Span = tuple[float, float]  # A start and an end, in seconds.
+
+
+@dataclass(frozen=True)
+class Hypotheses:
+    """What may have been said in a window of sound."""
+
+    n_best: NBest = field(default_factory=list)
+    # Each word of the best text, as spaces divide it, is timed from the window's start.
+    word_seconds: list[Span] = field(default_factory=list)
+
+    @property
+    def best(self) -> str:
+        return self.n_best[0][0] if self.n_best else ""
 
 
 class Inference(Protocol):

@@ -106,7 +106,7 @@ class KnownSentence:
 
 def check_speech(recognise: Callable[[np.ndarray], Hypotheses]) -> None:
     """Asks for most of the words, since users may bring a Whisper that hears less well."""
-    (text, _), *_ = recognise(np.load(SPEECH_FILE)) or [("", 0)]
+    text = recognise(np.load(SPEECH_FILE)).best
     spoken = set(split_words(SPOKEN_TEXT))
     if len(spoken & set(split_words(text))) <= len(spoken) / 2:
         raise WrongAnswer.of("the speech model", f"it hears {text[:80]!r} for {SPOKEN_TEXT!r}")

@@ -9,7 +9,7 @@ import zlib
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import regex
@@ -19,8 +19,10 @@ from tokenizers import Tokenizer
 from reelcap.bundles.encoders import MAX_SOUND_SAMPLES, SOUND_RATE
 from reelcap.bundles.vocabulary import split_words
 from reelcap.errors import DeploymentFault, UsageError
-from reelcap.inference import Hypotheses
+from reelcap.inference import Hypotheses, NBest
 from reelcap.inference.export_cache import exported
+from reelcap.inference.spectrograms import HOP_SAMPLES, log_mels, split_at_pause
+from reelcap.inference.word_times import VOICE_STEP_SAMPLES, aligned_words, in_window
 from reelcap.util.processes import usable_cores
 
 log = logging.getLogger(__name__)
@@ -31,14 +33,17 @@ _TRANSLATE = "<|translate|>"
 CUBLAS = "libcublas.so.12"
 _BEAMS = 4
 _MAX_LENGTH = 300  # far more tokens than a part can hold; it ends a loop sooner
-_PAUSE_SAMPLES = SOUND_RATE // 6
-_FFT_SAMPLES, _HOP_SAMPLES = 400, 160
-_VOICE_STEP_SAMPLES = 512  # 32 ms
 _MIN_VOICE_STEPS = 10
 _VOICE_MARGIN_STEPS = 30
 # Whisper's own marks of a failed decoding.
 _MIN_MEAN_LOG_PROBABILITY = -1.0
 _MAX_COMPRESSION = 2.4
+
+
+class _Beam(NamedTuple):
+    text: str
+    log_probability: float
+    tokens: list[int]
 
 
 def is_installed() -> bool:
@@ -72,8 +77,9 @@ class Recogniser:
             raise UsageError(f"speech recognition cannot find the device {device}")
         if kind == "cuda" and sys.platform == "linux":
             load_cublas()
-        self.version = _version(source)
-        folder = exported(cache_dir, self.version, "reelcap.models.whisper", source)
+        export = _export_name(source)
+        self.version = f"{export}-timed"  # Cache keys hold it, and older answers have no times.
+        folder = exported(cache_dir, export, "reelcap.models.whisper", source)
         threads = {"inter_threads": usable_cores() if kind == "cpu" else 1, "intra_threads": 1}
         self._detector = ctranslate2.models.SileroVAD(str(folder / "voice"), **threads)
         self._whisper = ctranslate2.models.Whisper(
@@ -88,17 +94,16 @@ class Recogniser:
             self._translator = Recogniser(_TRANSLATOR, device, cache_dir)
 
     def __call__(self, window: np.ndarray) -> Hypotheses:
-        """(samples,) int16, up to 30 s at 16 kHz -> texts and log probabilities, best first.
-
-        Empty where nothing is said that can be made out.
-        """
+        """Takes (samples,) int16, up to 30 s at 16 kHz. Empty where nothing can be made out."""
         if window.dtype != np.int16 or window.ndim != 1 or len(window) > MAX_SOUND_SAMPLES:
             raise ValueError(f"a window must be up to {MAX_SOUND_SAMPLES} samples of int16")
-        voice = self._voice_in(window.astype(np.float32) / 2**15)
-        if not voice.size:
-            return []
-        levels = np.stack([_log_mel(part, self._mel_filters) for part in _padded(_parts(voice))])
-        encoded = self._whisper.encode(self._as_tensor(levels))
+        sound = window.astype(np.float32) / 2**15
+        is_voice = self._detector.predict(sound) > 0.5 if sound.size else sound
+        if is_voice.sum() < _MIN_VOICE_STEPS:
+            return Hypotheses()
+        is_kept = _near_voice(is_voice)  # Whisper would invent words for the rest.
+        parts = split_at_pause(sound[is_kept.repeat(VOICE_STEP_SAMPLES)[: len(sound)]])
+        encoded = self._whisper.encode(self._as_tensor(log_mels(parts, self._mel_filters)))
         prompts = self._prompts(encoded)
         if self._translator and any(_TRANSLATE in prompt for prompt in prompts):
             return self._translator(window)
@@ -110,16 +115,28 @@ class Recogniser:
             max_length=_MAX_LENGTH,
             return_scores=True,
         )
-        return _joined([texts for texts in map(self._credible_texts, results) if texts])
+        beams = [self._credible_beams(result) for result in results]
+        if not any(beams):
+            return Hypotheses()
+        spans = self._word_spans(encoded, prompts[0], parts, beams)
+        n_best = _joined([each for each in beams if each])
+        return Hypotheses(n_best, in_window(spans, np.flatnonzero(is_kept), is_voice))
 
-    def _voice_in(self, sound: np.ndarray) -> np.ndarray:
-        """Keeps only the voiced parts, since Whisper would invent words for the rest."""
-        is_voice = self._detector.predict(sound) > 0.5 if sound.size else sound
-        if is_voice.sum() < _MIN_VOICE_STEPS:
-            return sound[:0]
-        padded = np.pad(is_voice, _VOICE_MARGIN_STEPS)
-        around = sliding_window_view(padded, 2 * _VOICE_MARGIN_STEPS + 1)
-        return sound[around.any(axis=1).repeat(_VOICE_STEP_SAMPLES)[: len(sound)]]
+    def _word_spans(
+        self, encoded: Any, prompt: list[str], parts: list[np.ndarray], beams: list[list[_Beam]]
+    ) -> np.ndarray:
+        """-> (words, 2) seconds. Aligning afterwards spares the text, which time tokens change."""
+        start = [self._tokenizer.token_to_id(token) for token in prompt[:-1]]
+        tokens = [each[0].tokens if each else start for each in beams]  # Each part needs some.
+        frames = [len(part) // HOP_SAMPLES for part in parts]
+        results = self._whisper.align(encoded, start, tokens, frames)
+        offsets = np.cumsum([0, *map(len, parts[:-1])]) / SOUND_RATE
+        spans = [
+            offset + aligned_words(each[0].tokens, result.alignments, self._tokenizer.decode)
+            for offset, each, result in zip(offsets, beams, results, strict=True)
+            if each
+        ]
+        return np.vstack(spans)
 
     def _prompts(self, encoded: Any) -> list[list[str]]:
         """Other languages are translated, since the genre models read English."""
@@ -131,20 +148,20 @@ class Recogniser:
             for (language, _), *_ in self._whisper.detect_language(encoded)
         ]
 
-    def _credible_texts(self, result: Any) -> Hypotheses:
+    def _credible_beams(self, result: Any) -> list[_Beam]:
         """Like Whisper's own code, this trusts a likely text whatever its `no_speech_prob`."""
         texts = [self._tokenizer.decode(ids).strip() for ids in result.sequences_ids]
         # Scores are means per token. One length for all keeps a text that stops early from winning.
         tokens = len(result.sequences_ids[0])
         return [
-            (text, mean * tokens)
-            for text, mean in zip(texts, result.scores, strict=True)
+            _Beam(text, mean * tokens, ids)
+            for text, mean, ids in zip(texts, result.scores, result.sequences_ids, strict=True)
             if mean > _MIN_MEAN_LOG_PROBABILITY and split_words(text) and not _is_looping(text)
         ]
 
 
-def _version(source: str) -> str:
-    """A folder's version changes with its files, so that new weights are converted again."""
+def _export_name(source: str) -> str:
+    """A folder's export changes with its files, so that new weights are converted again."""
     path = Path(source)
     files = sorted(filter(Path.is_file, path.glob("*")))
     identity = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
@@ -153,41 +170,19 @@ def _version(source: str) -> str:
     return f"speech-{name}-{digest[:8]}-{_FORMAT}"
 
 
-def _parts(sound: np.ndarray) -> list[np.ndarray]:
-    """Halves a long sound at a pause, since the search runs two parts almost as fast as one."""
-    if len(sound) <= MAX_SOUND_SAMPLES // 2:
-        return [sound]
-    start = len(sound) // 2 - SOUND_RATE
-    middle = sound[start : start + 2 * SOUND_RATE]
-    spans = sliding_window_view(middle, _PAUSE_SAMPLES)[::_HOP_SAMPLES]
-    return np.split(sound, [start + spans.std(1).argmin() * _HOP_SAMPLES + _PAUSE_SAMPLES // 2])
-
-
-def _padded(parts: list[np.ndarray]) -> list[np.ndarray]:
-    """Whisper was trained on 30 s, but does nearly as well on less that ends in silence."""
-    seconds = max(10, max(map(len, parts)) // SOUND_RATE + 4)
-    return [np.pad(part, (0, seconds * SOUND_RATE - len(part))) for part in parts]
-
-
-def _log_mel(sound: np.ndarray, filters: np.ndarray) -> np.ndarray:
-    """-> (mels, frames), as transformers makes it, without the time that its import takes."""
-    padded = np.pad(sound, _FFT_SAMPLES // 2, "reflect")
-    frames = sliding_window_view(padded, _FFT_SAMPLES)[:-1:_HOP_SAMPLES]
-    power = np.abs(np.fft.rfft(frames * np.hanning(_FFT_SAMPLES + 1)[:-1])) ** 2
-    # Unlike `@`, this wakes no BLAS threads to spin beside the networks.
-    levels = np.log10(np.einsum("tf,fm->mt", power, filters).clip(1e-10))
-    return np.ascontiguousarray(levels.clip(levels.max() - 8) / 4 + 1, np.float32)
+def _near_voice(is_voice: np.ndarray) -> np.ndarray:
+    padded = np.pad(is_voice, _VOICE_MARGIN_STEPS)
+    return np.asarray(sliding_window_view(padded, 2 * _VOICE_MARGIN_STEPS + 1).any(axis=1))
 
 
 def _is_looping(text: str) -> bool:
     return len(text.encode()) > _MAX_COMPRESSION * len(zlib.compress(text.encode()))
 
 
-def _joined(parts: list[Hypotheses]) -> Hypotheses:
+def _joined(parts: list[list[_Beam]]) -> NBest:
     """Every way to take one text from each part, best first."""
     joined = [
-        (" ".join(text for text, _ in choice), sum(score for _, score in choice))
+        (" ".join(beam.text for beam in choice), sum(beam.log_probability for beam in choice))
         for choice in product(*parts)
-        if choice
     ]
     return sorted(joined, key=lambda hypothesis: -hypothesis[1])

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from reelcap.bundles.encoders import SOUND_RATE
 from reelcap.bundles.genre_bundle import GenreBundle
 from reelcap.cache.entries import CachedSpeech
 from reelcap.errors import BadClip
@@ -15,9 +16,12 @@ from reelcap.messages import CaptionEvent, ClipEvent, Genre
 from reelcap.metrics import timed
 from reelcap.settings import PipelineSettings
 from reelcap.sources.opener import Media
+from reelcap.speech.segments import grouped, timed_words
 from reelcap.speech.transcripts import Transcript, transcript_of
 from reelcap.video.decoder_pool import DECODER_ATTEMPTS, DecoderLost, DecoderPool
 from reelcap.video.protocol import SoundRequest
+
+_Window = tuple[Hypotheses, float]  # The number is its length in seconds.
 
 
 class GenreStage:
@@ -43,8 +47,9 @@ class GenreStage:
                 return CachedSpeech(
                     has_sound=True, transcript=Transcript(""), failure=error.message
                 )
-            if any(windows):
-                return CachedSpeech(has_sound=True, transcript=transcript_of(windows))
+            if any(heard.best for heard, _ in windows):
+                transcript = _timed_transcript(windows, window.start_seconds)
+                return CachedSpeech(has_sound=True, transcript=transcript)
             has_sound, mix = has_sound or bool(windows), mix + 1
         return CachedSpeech(has_sound=has_sound, transcript=transcript_of([]))
 
@@ -54,13 +59,14 @@ class GenreStage:
         request: SoundRequest,
         cancelled: threading.Event,
         attempts: int = DECODER_ATTEMPTS,
-    ) -> tuple[list[Hypotheses], int]:
+    ) -> tuple[list[_Window], int]:
         """Gives the hypotheses of each window of one mix, and the number of mixes."""
-        windows: list[Hypotheses] = []
+        windows: list[_Window] = []
 
         @timed("speech")
         def recognise(sound: np.ndarray) -> None:
-            windows.append(self._inference.recognise(sound) if sound.any() else [])
+            heard = self._inference.recognise(sound) if sound.any() else Hypotheses()
+            windows.append((heard, len(sound) / SOUND_RATE))
 
         try:
             with timed("decode"):
@@ -86,11 +92,22 @@ class GenreStage:
             "genres": [Genre(genre=each.genre, score=round(each.score, 4)) for each in genres],
             "genre_model_version": self._tagger.version if genres else None,
             "transcript": (transcript.text or None) if speech else None,
+            "speech_segments": list(transcript.segments),
             "warnings": caption.warnings
             if genres
             else [*caption.warnings, f"no genres: {problem}"],
         }
         return caption.model_copy(update=fields)
+
+
+def _timed_transcript(windows: list[_Window], start_seconds: float) -> Transcript:
+    """Each window starts where the one before it ends."""
+    words = []
+    for heard, seconds in windows:
+        words += timed_words(heard.best, heard.word_seconds, start_seconds, start_seconds + seconds)
+        start_seconds += seconds
+    transcript = transcript_of(heard.n_best for heard, _ in windows)
+    return replace(transcript, segments=list(grouped(words)))
 
 
 def _why_no_words(speech: CachedSpeech) -> str:

@@ -2,6 +2,7 @@
 
 import csv
 import logging
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from pydantic import BaseModel, Json, TypeAdapter, ValidationError
 
 from reelcap.errors import UsageError
-from reelcap.messages import ClipFailure, Result
+from reelcap.messages import CaptionEvent, ClipFailure, Result, SpeechSegment
 from reelcap.util.display import explain
 from reelcap.util.text_files import MAX_CELL_CHARACTERS, read_lines, read_table, unescape_formula
 
@@ -36,6 +37,16 @@ class StoredSegment(BaseModel):
     error: str | None = None
     embedding: list[float] | Json[list[float]] | None = None
     embedding_version: str | None = None
+    speech_segments: list[SpeechSegment] | Json[list[SpeechSegment]] = []
+
+
+def speech_by_segment(result: CaptionEvent) -> list[list[SpeechSegment]]:
+    """Speech goes to the segment that it starts in, or else to the first or the last."""
+    cuts = [segment.start_seconds for segment in result.segments[1:]]
+    by_segment: list[list[SpeechSegment]] = [[] for _ in result.segments]
+    for said in result.speech_segments if result.segments else ():
+        by_segment[bisect_right(cuts, said.start_seconds)].append(said)
+    return by_segment
 
 
 def holds_results(path: Path) -> bool:
@@ -133,7 +144,9 @@ def _segments(result: Result) -> list[StoredSegment]:
             uri=uri,
             is_main=segment.caption == result.caption,
             embedding_version=result.embedding_version,
-            **dict(segment),
+            speech_segments=said,
+            embedding=segment.vector,
+            **segment.model_dump(include={"start_seconds", "end_seconds", "caption"}),
         )
-        for segment in result.segments
+        for segment, said in zip(result.segments, speech_by_segment(result), strict=True)
     ]

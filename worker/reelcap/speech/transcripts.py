@@ -8,6 +8,7 @@ from difflib import SequenceMatcher
 import numpy as np
 
 from reelcap.bundles.vocabulary import split_words
+from reelcap.messages import SpeechSegment
 
 NO_WORD = ""  # In a slot, this key holds the probability that nothing was said.
 
@@ -20,6 +21,7 @@ _Place = tuple[int, int]
 class Transcript:
     text: str  # the one-best
     confusions: ConfusionNetwork | None = None  # only a recogniser gives one
+    segments: Sequence[SpeechSegment] = ()  # the same words, where their times are known
 
 
 def transcript_of(windows: Iterable[Sequence[tuple[str, float]]]) -> Transcript:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import groupby, islice
+from itertools import chain, groupby, islice, pairwise
 from operator import itemgetter
 from typing import BinaryIO
 
@@ -18,6 +18,7 @@ from reelcap.video.protocol import OnProgress
 _CUT_WITHIN_SAMPLES = 5 * SOUND_RATE  # of a full window's end; a short one costs nearly as much
 _PAUSE_SAMPLES = SOUND_RATE // 5
 _SEEK_EARLY_SECONDS = 1  # a decoder needs a run-up, and sound may be stored ahead of its picture
+_MAX_DRIFT_SECONDS = 0.25
 _MAX_TRACKS = 16  # A broadcast master has this many.
 _ASIDES = Disposition.comment | Disposition.visual_impaired
 _MIXED_FRAMES = 50  # They last about a second, which is enough to tell whether channels cancel.
@@ -34,11 +35,15 @@ def sound_windows(
     on_packet: OnProgress,
     mix: int = 0,
 ) -> Iterator[np.ndarray]:
-    """Yields (samples,) int16, mono at 16 kHz, up to 30 s each, or nothing if there is no sound."""
+    """Yields (samples,) int16, mono at 16 kHz, up to 30 s each, or nothing if there is no sound.
+
+    They run on from `start_seconds` without a gap, so counting samples gives the video's time.
+    """
     with open_container(file) as container:
         for stream, to_mono in _mixes(container)[mix : mix + 1]:
             frames = _timed_frames(container, stream, start_seconds, on_packet)
-            yield from _windows(_mixed(_samples(frames, start_seconds, end_seconds), to_mono))
+            pieces = _in_step(_samples(frames, start_seconds, end_seconds), start_seconds)
+            yield from _windows(_mixed(pieces, to_mono))
 
 
 def count_mixes(file: BinaryIO) -> int:
@@ -91,6 +96,9 @@ def _timed_frames(
                 if may_jump and seconds and is_clock_jump(step):
                     origin += step
                 seconds = frame.time - origin
+                on_packet(
+                    seconds
+                )  # It refuses a time past the limit, before silence fills the gap.
             yield seconds, frame
             seconds += frame.samples / frame.sample_rate
 
@@ -108,8 +116,8 @@ def _frames_by_packet(
 
 def _samples(
     frames: Iterable[tuple[float, av.AudioFrame]], start_seconds: float, end_seconds: float | None
-) -> Iterator[tuple[_Layout, np.ndarray]]:
-    """Yields (samples, channels) at 16 kHz."""
+) -> Iterator[tuple[float, _Layout, np.ndarray]]:
+    """Yields (samples, channels) at 16 kHz, with the time of the first."""
     form = None
     for seconds, frame in frames:
         if end_seconds is not None and seconds >= end_seconds:
@@ -120,7 +128,25 @@ def _samples(
         for resampled in resampler.resample(frame):
             channels = resampled.to_ndarray().reshape(-1, len(layout))
             times = seconds + np.arange(len(channels)) / SOUND_RATE
-            yield layout, channels[(start_seconds <= times) & (times < (end_seconds or np.inf))]
+            wanted = channels[(start_seconds <= times) & (times < (end_seconds or np.inf))]
+            if wanted.size:
+                yield max(seconds, start_seconds), layout, wanted
+
+
+def _in_step(
+    pieces: Iterable[tuple[float, _Layout, np.ndarray]], position_seconds: float
+) -> Iterator[tuple[_Layout, np.ndarray]]:
+    """Fills gaps with silence, and drops a piece where the samples creep ahead of their clock."""
+    ended = chain(pieces, [(np.inf, (), np.empty(0))])
+    for (seconds, layout, channels), (next_seconds, *_) in pairwise(ended):
+        gap_seconds = min(seconds, next_seconds) - position_seconds  # One wrong time makes no gap.
+        if -2 * _MAX_DRIFT_SECONDS < gap_seconds < -_MAX_DRIFT_SECONDS:
+            continue
+        missing = round(gap_seconds * SOUND_RATE) if gap_seconds > _MAX_DRIFT_SECONDS else 0
+        for done in range(0, missing, _PAUSE_SAMPLES):
+            yield layout, np.zeros((min(_PAUSE_SAMPLES, missing - done), len(layout)), np.int16)
+        position_seconds += (missing + len(channels)) / SOUND_RATE
+        yield layout, channels
 
 
 def _mixed(pieces: Iterable[tuple[_Layout, np.ndarray]], to_mono: _ToMono) -> Iterator[np.ndarray]:

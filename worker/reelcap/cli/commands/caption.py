@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         const="json",
         help="a line per input, in order",
     )
-    parser.add_argument("--out", type=Path, metavar="PATH", help="a file; for vtt or srt, a folder")
+    parser.add_argument("--out", type=Path, metavar="PATH", help="a file; for subtitles, a folder")
     add_report(parser)
     choices = parser.add_mutually_exclusive_group()
     meanings = {

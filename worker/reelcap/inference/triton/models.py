@@ -21,6 +21,7 @@ from reelcap.inference import known_answers
 from reelcap.inference.local import EncoderRunner, LocalEncoders, load_recogniser
 from reelcap.inference.triton import PREPARING
 from reelcap.inference.triton.registry import BundleRegistry
+from reelcap.inference.triton.speech_reply import hypotheses_in, speech_tensors
 from reelcap.settings import ServeSettings
 from reelcap.util.lazy import Lazy
 from reelcap.util.processes import usable_cores
@@ -148,14 +149,13 @@ class SpeechRecogniserModel(_BatchingModel):
         return _if_ready(self._recogniser, self._source), np.fromiter(sounds, object, len(sounds))
 
     def run(self, kind: Any, rows: np.ndarray) -> Tensors:
-        encoded = [[json.dumps(each).encode()] for each in self._threads.map(kind, rows)]
         version = np.full((len(rows), 1), kind.version.encode(), object)
-        return {"hypotheses": np.array(encoded, object), "version": version}
+        return speech_tensors(list(self._threads.map(kind, rows))) | {"version": version}
 
     def self_test(self) -> None:
         if recogniser := self._recogniser.loaded:
             known_answers.check_speech(
-                lambda sound: json.loads(self.run(recogniser, sound[None])["hypotheses"][0, 0])
+                lambda sound: hypotheses_in(self.run(recogniser, sound[None]))
             )
 
 
