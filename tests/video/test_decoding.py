@@ -2,6 +2,7 @@ import sys
 import threading
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import closing
+from itertools import starmap
 
 import numpy as np
 import psutil
@@ -14,7 +15,7 @@ from reelcap.bundles.encoders import MAX_CHUNK_FRAMES
 from reelcap.errors import BadClip
 from reelcap.settings import DecoderSettings
 from reelcap.video.decoder_pool import DecoderPool
-from reelcap.video.frame_selection import select_frames
+from reelcap.video.frame_selection import select_frames, thin_evenly
 from reelcap.video.protocol import Sampling
 from reelcap.video.sampling import Sample, Sampler
 from reelcap.video.skipping import Skipper
@@ -126,7 +127,7 @@ def test_a_round_thing_on_black_is_not_cropped(pool, tmp_path):
 
 
 def chosen(pictures):
-    return select_frames(Sample(index, picture) for index, picture in enumerate(pictures))
+    return select_frames(*thin_evenly(starmap(Sample, enumerate(pictures))))
 
 
 def test_frames_are_chosen_by_shot_and_weighted_by_its_length():
@@ -145,7 +146,7 @@ def test_a_still_needs_one_frame_and_a_busy_clip_a_bounded_number():
 
 
 @pytest.mark.parametrize(("seconds", "starts"), [(29, [0]), (70, [0, 12, 20, 50])])
-def test_only_a_long_clip_is_cut_into_shots(pool, tmp_path, seconds, starts):
+def test_only_a_long_clip_is_cut_where_the_edges_stay_in_place(pool, tmp_path, seconds, starts):
     shots = [mosaic(1)] * 12 + [mosaic(2)] * 8 + [mosaic(3)] * (seconds - 20)
     chunks, _ = decode(pool, write_clip(tmp_path / "long.mp4", shots, fps=1), every_sample=False)
     assert [chunk.shot_start_seconds for chunk in chunks] == starts

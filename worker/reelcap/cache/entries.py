@@ -17,7 +17,7 @@ from reelcap.util.arrays import unit
 from reelcap.util.checksums import if_intact, with_checksum
 from reelcap.video.protocol import Sampling, SoundRequest, VideoFacts
 
-_FORMAT = 4  # raise it when an entry's fields, or the choice of frames or sentences, change
+_FORMAT = 5  # raise it when an entry's fields, or the choice of frames or sentences, change
 
 
 class Entry(BaseModel):

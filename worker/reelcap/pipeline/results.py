@@ -16,7 +16,7 @@ from reelcap.captioning.rerankers import SceneCandidates, by_outside_tags
 from reelcap.captioning.vote import joined, tags_claimed, with_labels
 from reelcap.captioning.wording import without_gender
 from reelcap.messages import Alternative, CaptionEvent, ClipEvent, Segment, Tag, Video
-from reelcap.pipeline.scenes import Scene
+from reelcap.pipeline.scenes import Scene, fits
 from reelcap.settings import PipelineSettings
 from reelcap.sources.uris import without_secrets
 from reelcap.util.arrays import unit
@@ -62,9 +62,12 @@ class ResultMaker:
     ) -> CaptionEvent:
         labels, label_warnings = self._readable_labels(event)
         each_scene = (self._part(scene, candidates, outside_tags, labels) for scene in scenes)
-        parts = [_merged(list(same)) for _, same in groupby(each_scene, lambda part: part.caption)]
-        whole = _total(parts)
-        main = max(parts, key=lambda part: _importance(part, whole))
+        runs = [list(same) for _, same in groupby(each_scene, lambda part: part.caption)]
+        unbounded = [_merged(run) for run in runs]
+        whole = _total(unbounded)
+        main = max(unbounded, key=lambda part: _importance(part, whole))
+        longest_seconds = max_segment_seconds(event, self.settings)
+        parts = [part for run in runs for part in _bounded(run, longest_seconds)]
         warnings = [*facts.warnings, *store_warnings, *label_warnings]
         if main.caption is None:
             warnings.append(_NOTHING_TO_SEE if whole is None else "every sentence was blocked")
@@ -132,6 +135,10 @@ class ResultMaker:
         return worded
 
 
+def max_segment_seconds(event: ClipEvent, settings: PipelineSettings) -> float:
+    return event.max_segment_seconds or settings.max_segment_seconds or math.inf
+
+
 def _event_id(event: ClipEvent) -> str:
     """A field that was added to events after version 1 counts only where it is given."""
     unused = {name for name in ("labels", "max_segment_seconds") if getattr(event, name) is None}
@@ -146,6 +153,21 @@ def _merged(neighbours: list[_Part]) -> _Part:
         end_seconds=neighbours[-1].end_seconds,
         feature_sum=_total(neighbours),
     )
+
+
+def _bounded(same_caption: list[_Part], longest_seconds: float) -> Iterator[_Part]:
+    """Merges neighbours as far as the bound allows, and divides a part that is past it alone."""
+    groups: list[list[_Part]] = []
+    for part in same_caption:
+        if groups and fits(part.end_seconds - groups[-1][0].start_seconds, longest_seconds):
+            groups[-1].append(part)
+        else:
+            groups.append([part])
+    for part in map(_merged, groups):
+        start = part.start_seconds
+        while not fits(part.end_seconds - start, longest_seconds):
+            yield replace(part, start_seconds=start, end_seconds=(start := start + longest_seconds))
+        yield replace(part, start_seconds=start)
 
 
 def _total(parts: list[_Part]) -> np.ndarray | None:

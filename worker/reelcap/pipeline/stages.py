@@ -19,7 +19,7 @@ from reelcap.messages import CaptionEvent, ClipEvent, Result
 from reelcap.metrics import timed
 from reelcap.pipeline.features import FeatureExtractor, FrameFeatures
 from reelcap.pipeline.genre_stage import GenreStage
-from reelcap.pipeline.results import Candidates, ResultMaker
+from reelcap.pipeline.results import Candidates, ResultMaker, max_segment_seconds
 from reelcap.pipeline.scenes import Scene, find_scenes
 from reelcap.settings import PipelineSettings
 from reelcap.sources.opener import Media, Source, SourceOpener
@@ -44,7 +44,9 @@ class Stages:
         self._settings, self._inference, self._store = settings, inference, store
         self._generator = SentenceGenerator(bundle, inference.beam_search, settings)
         self._encoders = bundle.encoders(settings.rerankers)
-        self._feature_mean = bundle.arrays["means.first"]
+        self._means = [
+            bundle.arrays[f"means.{n}"] for n in ("first", "second")[: len(self._encoders)]
+        ]
         encode_labels = partial(inference.encode_texts, encoder=bundle.label_tower)
         labels = Labels(bundle, self._generator.tagger, encode_labels)
         self._results = ResultMaker(bundle, labels, settings)
@@ -60,8 +62,10 @@ class Stages:
             shots, speech = self._analyse(event, media, versions, cache, job)
             facts, shot_starts = shots[0].facts, shots[0].shot_starts_seconds
             bounds = [event.start_seconds or 0.0, *shot_starts[1:], facts.end_seconds]
+            longest_seconds = max_segment_seconds(event, self._settings)
             with timed("rerank"):
-                scenes = find_scenes(bounds, [each.features for each in shots], self._feature_mean)
+                features = [each.features for each in shots]
+                scenes = find_scenes(bounds, features, self._means, longest_seconds)
                 outside = outside_tags(event.tags or [], cache.outside_tags())
                 candidates = self._candidates(scenes, outside, cache, job)
                 caption = self._results.caption_event(
@@ -86,7 +90,9 @@ class Stages:
         """Gives each encoder's features and any speech, from the cache where they are in it."""
         start, end = event.start_seconds or 0.0, event.end_seconds
         stride = event.frame_stride or self._settings.frame_stride
-        sampling = Sampling(self._encoders[0].side, start, end, stride, self._settings.every_sample)
+        every_sample = self._settings.every_sample
+        longest = max_segment_seconds(event, self._settings)
+        sampling = Sampling(self._encoders[0].side, start, end, stride, every_sample, longest)
         key_for = partial(entries.features_key, media.digest, sampling)
         precisions, convnet = versions[0], self._encoders[0]
         keys = {e: key_for({convnet: precisions[convnet], e: precisions[e]}) for e in precisions}

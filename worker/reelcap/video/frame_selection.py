@@ -13,7 +13,6 @@ from reelcap.bundles.encoders import MAX_CHUNK_FRAMES
 from reelcap.util.pictures import colour_grid
 from reelcap.video.sampling import Sample
 
-_USUAL_SCENE_SECONDS = 15
 _MAX_CANDIDATES = 96
 # Features grow apart at these rates, per level (of 255) of colour difference and per second.
 _PER_LEVEL, _PER_SECOND = 0.015, 0.01
@@ -23,14 +22,13 @@ _LEAST_GAIN = 0.0022  # of the mean's variance, where one unknown frame has 1
 
 
 def select_frames(
-    samples: Iterable[Sample], is_whole_clip: bool = True
+    candidates: list[Sample], counts: np.ndarray, importance: float = 1
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns a few pictures, and for each the number of samples that it stands for."""
-    candidates, counts = _thin_evenly(samples)
+    """Returns a few pictures, and for each the number of samples that it stands for.
+
+    It takes what `thin_evenly` gives. A shot of less importance than a whole clip gets fewer.
+    """
     similarity, shares = _similarity(candidates), counts / counts.sum()
-    # A brief shot is a small part of its scene, so it gets fewer frames than a clip as brief.
-    seconds = candidates[-1].time_seconds - candidates[0].time_seconds
-    importance = 1 if is_whole_clip else min(1, seconds / _USUAL_SCENE_SECONDS)
     chosen = _most_informative(similarity, shares, importance)
     among_chosen = similarity[np.ix_(chosen, chosen)]
     weights = np.linalg.solve(among_chosen, similarity[chosen] @ shares).clip(0)
@@ -38,7 +36,7 @@ def select_frames(
     return pictures, (weights * counts.sum() / weights.sum()).astype(np.float32)
 
 
-def _thin_evenly(samples: Iterable[Sample]) -> tuple[list[Sample], np.ndarray]:
+def thin_evenly(samples: Iterable[Sample]) -> tuple[list[Sample], np.ndarray]:
     """Bounds memory at any frame rate, by halving what is kept whenever it is full."""
     kept: list[Sample] = []
     step, total = 1, 0

@@ -1,5 +1,6 @@
 """What passes between the pipeline and a decoder process."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -17,8 +18,9 @@ class Sampling:
     end_seconds: float | None = None
     frame_stride: int | None = None
     every_sample: bool = False
+    max_shot_seconds: float = math.inf
     # Cache keys hold this. Raise it when the choice, the weights or the blankness of frames change.
-    version: int = field(default=1, init=False)
+    version: int = field(default=2, init=False)
 
 
 @dataclass(frozen=True)

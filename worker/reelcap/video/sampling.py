@@ -38,7 +38,7 @@ class Sampler:
         reader = PictureTimeline if needs_pillow(file) else Timeline
         self._open = partial(reader, file, on_packet)
         self._start, self._end = sampling.start_seconds, sampling.end_seconds or math.inf
-        self._side, self._max_seconds = sampling.side, max_seconds
+        self.sampling, self._max_seconds = sampling, max_seconds
         self._timeline = self._open()
         self._clock = SampleClock(self._timeline.fps, sampling.frame_stride)
         self._shown_since = 0.0  # This is the time of the frame whose end is not yet known.
@@ -58,7 +58,7 @@ class Sampler:
     def samples(self, crop_bars: bool = True) -> Iterator[Sample]:
         if self._timeline.claimed_seconds > self._max_seconds and self.lasts(self._max_seconds + 1):
             raise too_long(self._max_seconds)
-        maker = PictureMaker(self._side, crop_bars)
+        maker = PictureMaker(self.sampling.side, crop_bars)
         latest = None  # Should a sample have been skipped after all, the frame before stands in.
         for start, end, frame in self._frames_in_window():
             if start > self._start + self._max_seconds:
