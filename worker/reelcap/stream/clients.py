@@ -1,17 +1,17 @@
 """kafka-python's clients, with our settings in place of its unsafe defaults."""
 
 import ssl
+import traceback
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 from kafka.errors import KafkaError
-from kafka.net.sasl.oauth import AbstractTokenProvider
 
-from reelcap.errors import ServiceDown, UsageError
+from reelcap.errors import DeploymentFault, ServiceDown, UsageError
 from reelcap.settings import KafkaSettings
+from reelcap.stream.logins import MSK_IAM, TokenFile
 from reelcap.stream.workarounds import last_refusal
 
 TIMEOUT_MS = 10_000
@@ -54,10 +54,12 @@ def admin(settings: KafkaSettings) -> Iterator[KafkaAdminClient]:
 
 @contextmanager
 def kafka_errors(settings: KafkaSettings) -> Iterator[None]:
-    """Turns the client's errors into `ServiceDown`."""
+    """Turns the client's errors into `ServiceDown`, and lets all others through."""
     try:
         yield
     except (KafkaError, OSError) as error:
+        if isinstance(error, OSError) and not _was_raised_in_client(error):
+            raise
         brokers = ",".join(settings.kafka_bootstrap)
         cause = last_refusal.cause if "Unable to bootstrap" in str(error) else ""
         if "disconnected" in cause:  # a broker may hang up before its reason has been read
@@ -67,18 +69,17 @@ def kafka_errors(settings: KafkaSettings) -> Iterator[None]:
         raise ServiceDown(f"Kafka at {brokers} failed: {cause or error}", "kafka") from error
 
 
-class _TokenFile(AbstractTokenProvider):  # type: ignore[misc]
-    def __init__(self, path: Path) -> None:
-        self._path = path
-
-    def token(self) -> str:
-        return self._path.read_text(encoding="utf-8-sig").strip()
+def _was_raised_in_client(error: BaseException) -> bool:
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_globals.get("__name__", "").startswith("kafka.") for frame, _ in frames)
 
 
 def _connection(settings: KafkaSettings) -> dict[str, Any]:
-    uses_tls = settings.kafka_tls or settings.kafka_ca_file or settings.kafka_cert_file
+    has_pem = settings.kafka_ca_file or settings.kafka_cert_file
+    uses_tls = settings.kafka_tls or has_pem or settings.kafka_sasl_mechanism == MSK_IAM
     protocol = "SSL" if uses_tls else "PLAINTEXT"
     password, token_file = settings.kafka_password, settings.kafka_token_file
+    extensions = settings.kafka_oauth_extensions
     return {
         "bootstrap_servers": list(settings.kafka_bootstrap),
         "client_id": "reelcap",
@@ -89,7 +90,7 @@ def _connection(settings: KafkaSettings) -> dict[str, Any]:
         "sasl_mechanism": settings.kafka_sasl_mechanism,
         "sasl_plain_username": settings.kafka_username,
         "sasl_plain_password": password and password.get_secret_value(),
-        "sasl_oauth_token_provider": token_file and _TokenFile(token_file),
+        "sasl_oauth_token_provider": token_file and TokenFile(token_file, extensions),
     }
 
 
@@ -100,4 +101,6 @@ def _tls(settings: KafkaSettings) -> ssl.SSLContext:
             context.load_cert_chain(settings.kafka_cert_file)
     except ssl.SSLError as error:
         raise UsageError(f"kafka_ca_file or kafka_cert_file is not usable PEM: {error}") from None
+    except OSError as error:  # A rotation may have taken it away for a moment.
+        raise DeploymentFault(f"kafka_ca_file or kafka_cert_file cannot be read: {error}") from None
     return context
