@@ -52,3 +52,15 @@ def test_a_replay_stops_at_the_end_that_it_saw_while_letters_come_round_again(de
     deployment.wait_for(1200)
     assert deployment.run("replay").stdout.startswith("1200 resent")
     deployment.wait_for(2400)
+
+
+def test_a_letter_goes_back_to_its_partition_however_its_producer_chose_that(deploy):
+    deployment = deploy(partitions=4)
+    for number in range(12):
+        deployment.send(b"never valid", key=b"key-%d" % number, partition=number % 4)
+    originals = [(record.key, record.partition) for record in sent(deployment)]
+    replica = deployment.start_rigged("scripted")
+    deployment.wait_for(12)
+    replica.end()
+    assert deployment.run("replay").stdout.startswith("12 resent")
+    assert sorted((r.key, r.partition) for r in sent(deployment)) == sorted(2 * originals)

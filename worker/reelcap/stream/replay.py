@@ -5,9 +5,10 @@ import logging
 from collections.abc import Collection, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from kafka import KafkaConsumer
+from kafka.partitioner import DefaultPartitioner
 from kafka.structs import ConsumerGroupMetadata, OffsetAndMetadata, TopicPartition
 from pydantic import BaseModel, ValidationError
 
@@ -38,10 +39,25 @@ class Tally:
     unreadable: int = 0
 
 
+class _SamePartition(DefaultPartitioner):  # type: ignore[misc]
+    """Sends a record back where it came from, since producers hash keys in different ways."""
+
+    def __init__(self) -> None:
+        self.origins: dict[tuple[bytes | None, bytes | None], int] = {}  # by key and value
+
+    def partition(
+        self, topic: str, key: Any, key_bytes: Any, value: Any, value_bytes: Any, cluster: Any
+    ) -> int:
+        if (origin := self.origins.get((key, value), -1)) in cluster.partitions_for_topic(topic):
+            return origin
+        return int(super().partition(topic, key, key_bytes, value, value_bytes, cluster))
+
+
 def replay(settings: KafkaSettings, codes: Collection[ErrorCode]) -> Tally:
     group_id = f"{settings.group_id}.replay"
+    partitioner = _SamePartition()
     # One fixed id, so that a second replay fences the first. An original may have been compressed.
-    sink = Transactions(settings, group_id, compression_type="gzip")
+    sink = Transactions(settings, group_id, compression_type="gzip", partitioner=partitioner)
     with (
         clients.kafka_errors(settings),
         closing(sink),
@@ -52,7 +68,9 @@ def replay(settings: KafkaSettings, codes: Collection[ErrorCode]) -> Tally:
         with clients.admin(settings) as admin:
             committed = admin.list_group_offsets(settings.group_id)[settings.group_id]
         worked_to = {named: stored.offset for named, stored in committed.items()}
-        return _Replay(settings, codes, letters, originals, sink, group_id, worked_to).run()
+        return _Replay(
+            settings, codes, letters, originals, sink, partitioner, group_id, worked_to
+        ).run()
 
 
 @dataclass
@@ -62,6 +80,7 @@ class _Replay:
     letters: KafkaConsumer
     originals: KafkaConsumer
     sink: Transactions
+    partitioner: _SamePartition
     group_id: str
     worked_to: Positions  # in the input topic, read first so that no deletion slips between
     tally: Tally = field(default_factory=Tally)
@@ -108,6 +127,8 @@ class _Replay:
                 self.tally.deleted += 1
             elif event := self._original(record, failure):
                 batch.append(event)
+                if failure.source and failure.source.topic == event.topic:
+                    self.partitioner.origins[event.key, event.value] = failure.source.partition
             if len(batch) == _BATCH_LETTERS or sum(m.size_bytes for m in batch) > _BATCH_BYTES:
                 self._commit(batch, named, record.offset + 1, progress)
                 batch = []
@@ -120,6 +141,7 @@ class _Replay:
             progress.next_offsets[code] = max(offset, progress.next_offsets.get(code, 0))
         stored = OffsetAndMetadata(offset, progress.model_dump_json())
         self.sink.commit(batch, {named: stored}, ConsumerGroupMetadata(self.group_id))
+        self.partitioner.origins.clear()
         self.tally.resent += len(batch)
 
     def _progress(self, named: TopicPartition) -> _Progress:
