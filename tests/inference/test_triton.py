@@ -7,7 +7,6 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 import trustme
-from tritonclient.utils import InferenceServerException
 
 from harness import services
 from harness.deployment import until
@@ -15,11 +14,13 @@ from harness.fixtures import mosaic, some_contexts
 from reelcap import ClipEvent
 from reelcap.bundles.encoders import CLIP_RESNET
 from reelcap.cache.stores import MemoryStore
-from reelcap.errors import BadClip, ServiceCrashed, ServiceDown
+from reelcap.errors import BadClip, DeploymentFault, ServiceCrashed, ServiceDown
 from reelcap.inference import Hypotheses
 from reelcap.inference.known_answers import NOTHING_BARRED, SPEECH_FILE, WrongAnswer
 from reelcap.inference.local import LocalInference
-from reelcap.inference.triton.client import TritonInference, _Server
+from reelcap.inference.triton.channel import CallFailed, Failure
+from reelcap.inference.triton.client import TritonInference
+from reelcap.inference.triton.remote import RemoteServer
 from reelcap.inference.triton.speech_reply import read_speech
 from reelcap.pipeline.pipeline import Pipeline
 from reelcap.settings import InferenceSettings, WorkerSettings
@@ -48,13 +49,13 @@ def test_requests_are_batched_and_a_bad_one_spares_the_others(triton, bundle):
     )
     contexts = some_contexts(bundle, 12)[:, None]
     contexts[5, 0, 0] = np.nan
-    (server,) = remote._servers
-    before = server._client.get_inference_statistics("captioner").model_stats[0]
+    (server,) = remote.pool.servers
+    before = server._channel.client.get_inference_statistics("captioner").model_stats[0]
     with ThreadPoolExecutor(len(contexts)) as threads:
         replies = [threads.submit(server.beam_search, row, NOTHING_BARRED) for row in contexts]
-    after = server._client.get_inference_statistics("captioner").model_stats[0]
+    after = server._channel.client.get_inference_statistics("captioner").model_stats[0]
     assert after.execution_count - before.execution_count < len(contexts) - 1
-    with pytest.raises(InferenceServerException, match="finite"):
+    with pytest.raises(CallFailed, match="finite"):
         replies.pop(5).result()
     for reply, row in zip(replies, np.delete(contexts, 5, 0), strict=True):
         assert np.array_equal(reply.result().words, local.beam_search(row, NOTHING_BARRED).words)
@@ -65,7 +66,7 @@ def test_requests_are_batched_and_a_bad_one_spares_the_others(triton, bundle):
 def test_a_late_answer_is_never_blamed_on_the_clip(triton, bundle):
     inference = connect(bundle, triton.address)
     assert answers(inference)
-    inference._servers[0]._settings = WorkerSettings(triton_timeout_seconds=1e-4)
+    inference.pool.servers[0]._settings = WorkerSettings(triton_timeout_seconds=1e-4)
     with pytest.raises(ServiceDown, match="Deadline") as raised:
         inference.encode_frames(FRAMES, CLIP_RESNET)
     assert not isinstance(raised.value, ServiceCrashed)
@@ -80,10 +81,10 @@ def test_one_server_down_among_several_is_passed_over(triton, bundle):
 
 
 def test_speech_has_its_times_through_triton_and_either_side_may_be_older(triton, bundle):
-    sound, (server,) = np.load(SPEECH_FILE), connect(bundle, triton.address)._servers
+    sound, server = np.load(SPEECH_FILE), connect(bundle, triton.address).pool.pick()
 
     def ask():
-        with suppress(InferenceServerException):  # Whisper loads on the first request.
+        with suppress(CallFailed):  # Whisper loads on the first request.
             return server._infer("speech_recogniser", sound=sound[None])
 
     until(ask, 300)
@@ -97,13 +98,13 @@ def test_speech_has_its_times_through_triton_and_either_side_may_be_older(triton
 
 def spoil(monkeypatch, model, tensor, change):
     """Makes one output of one model wrong on its way from Triton."""
-    infer = _Server._infer
+    infer = RemoteServer._infer
 
     def spoilt(server, name, *arguments, **arrays):
         read = infer(server, name, *arguments, **arrays).as_numpy
         return Mock(as_numpy=lambda n: change(read(n)) if (name, n) == (model, tensor) else read(n))
 
-    monkeypatch.setattr(_Server, "_infer", spoilt)
+    monkeypatch.setattr(RemoteServer, "_infer", spoilt)
 
 
 @pytest.mark.parametrize(
@@ -134,17 +135,19 @@ def test_a_triton_that_computes_wrongly_gets_nothing_stored_or_published_and_fai
 def test_serve_speaks_tls_restarts_a_dead_model_and_leaves_nothing(bundle, tmp_path):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(ca_file := tmp_path / "ca.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+    authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(
         pem := tmp_path / "server.pem"
     )
     with (
         needing_services(),
         services.triton(tmp_path, "--tls-cert", pem, "--tls-key", pem) as serve,
     ):
-        inference = connect(bundle, serve.address, triton_ca_file=ca_file)
+        name = f"localhost:{serve.port}"
+        inference = connect(bundle, name, triton_ca_file=ca_file)
         assert answers(inference)
-        assert not answers(connect(bundle, serve.address))
-        assert not answers(connect(bundle, serve.address, triton_tls=True))
+        assert not answers(connect(bundle, serve.address, triton_ca_file=ca_file))
+        assert not answers(connect(bundle, name))
+        assert not answers(connect(bundle, name, triton_tls=True))
 
         until(lambda: "Triton is ready" in serve.log.read_text())
         first = serve.process.children(recursive=True)
@@ -166,3 +169,11 @@ def test_frames_of_another_size_than_their_encoders_are_refused(triton, bundle):
 
 def test_workers_of_the_last_release_still_find_their_default_bundle(triton, msrvtt):
     assert answers(connect(msrvtt, triton.address))
+
+
+def test_a_triton_of_the_last_release_is_waited_for_with_the_remedy(triton, bundle, monkeypatch):
+    refusal = "it does not serve the bundle ca8721bc2f71; give it that as REELCAP_MODEL"
+    lacking = Mock(side_effect=CallFailed(Failure.NO_MODEL, refusal))
+    monkeypatch.setattr(RemoteServer, "_infer", lacking)
+    with pytest.raises(DeploymentFault, match=r"upgrade it to the workers' release$"):
+        connect(bundle, triton.address).precision(bundle.convnet)

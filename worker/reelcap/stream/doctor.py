@@ -12,7 +12,7 @@ from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.encoders import Encoder
 from reelcap.bundles.genre_bundle import GenreBundle
 from reelcap.cache.redis_store import RedisStore, Refused
-from reelcap.errors import DeploymentFault, ReelcapError, ServiceDown
+from reelcap.errors import DeploymentFault, Postponed, ReelcapError, ServiceDown
 from reelcap.inference.known_answers import TEXT, WrongAnswer
 from reelcap.inference.triton import PREPARING
 from reelcap.inference.triton.client import TritonInference
@@ -92,15 +92,18 @@ def _models(settings: WorkerSettings) -> Iterator[Finding]:
     for url in settings.triton_url:
         try:
             triton = TritonInference(bundle, settings.model_copy(update={"triton_url": (url,)}))
-            _ask_known_inputs(triton, [bundle.label_tower, genres.encoder])
+            healthy = _ask_known_inputs(triton, [bundle.label_tower, genres.encoder])
             encoders = bundle.encoders(settings.rerankers)
             precisions = " and ".join(f"{e.version} in {triton.precision(e)}" for e in encoders)
-            yield Finding("ok", "Triton", f"{url} serves {bundle.version}, with {precisions}")
+            text = f"{url} serves {bundle.version}, with {precisions}"
+            if (listed := len(triton.pool.servers)) > 1:
+                text += f", at {healthy} of its {listed} addresses"
+            yield Finding("ok", "Triton", text)
             yield Finding("ok", "known answers", f"each network at {url} gives its own")
         except WrongAnswer as error:
             remedy = "restart it, with this release; if it stays wrong, try another machine"
             yield Finding("FAIL", "known answers", str(error), remedy)
-        except DeploymentFault as error:
+        except (DeploymentFault, Postponed) as error:
             remedy = "run `reelcap serve` with this release and bundle; if it is preparing, wait"
             yield Finding("FAIL", "model version", str(error), remedy)
         except ReelcapError as error:
@@ -108,14 +111,18 @@ def _models(settings: WorkerSettings) -> Iterator[Finding]:
             yield Finding("FAIL", "Triton", str(error), remedy)
 
 
-def _ask_known_inputs(triton: TritonInference, towers: list[Encoder]) -> None:
-    """The client checks every network before a first text, but a tower may have yet to load."""
+def _ask_known_inputs(triton: TritonInference, towers: list[Encoder]) -> int:
+    """Returns how many addresses pass. One may be unreachable, but none may be up and unfit."""
     give_up_at = time.monotonic() + _LOAD_SECONDS
-    while towers:
+    while True:
+        triton.pool.check_all()
         try:
-            triton.encode_texts([TEXT], towers[-1])
-            towers = towers[:-1]
-        except DeploymentFault as error:
+            if isinstance(outage := triton.pool.outage(), DeploymentFault):
+                raise outage
+            for tower in towers:
+                triton.encode_texts([TEXT], tower)
+            return sum(not server.fault for server in triton.pool.servers)
+        except (DeploymentFault, Postponed) as error:
             if PREPARING not in str(error) or time.monotonic() > give_up_at:
                 raise
             time.sleep(1)

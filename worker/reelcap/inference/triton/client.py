@@ -1,144 +1,37 @@
-"""The networks in one or more Triton servers, over gRPC."""
+"""The networks in one or more Triton servers: a call that fails on one moves to another.
 
-import itertools
+| A server | The call |
+|---|---|
+| Is unreachable, lacks the network or computes wrongly | Tries each of the others |
+| Is late or silent | Tries one more |
+| Dies | Tries one more, but first gives the dead one time to return if no other would be left |
+| Refuses the input, yet gives the known answers | Tries once more, and then blames the input |
+"""
+
 import ssl
-import threading
+import time
 import zlib
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
-from tritonclient import grpc
-from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from reelcap import errors
 from reelcap.bundles.captioner_bundle import Bundle
-from reelcap.bundles.encoders import MAX_CHUNK_FRAMES, Encoder
+from reelcap.bundles.encoders import Encoder
 from reelcap.bundles.method import Beams
-from reelcap.errors import DeploymentFault, ServiceDown
-from reelcap.inference import Hypotheses, known_answers
+from reelcap.inference import Hypotheses
 from reelcap.inference.known_answers import KnownSentence, WrongAnswer
-from reelcap.inference.triton.speech_reply import read_speech
+from reelcap.inference.triton.channel import CallFailed, Failure
+from reelcap.inference.triton.pool import ServerPool
+from reelcap.inference.triton.remote import RemoteServer
 from reelcap.settings import WorkerSettings
-from reelcap.util.outages import CircuitBreaker
-from reelcap.util.processes import usable_cores
+from reelcap.util.jobs import waiting
 
 T = TypeVar("T")
 
-_READY_SECONDS = 3
-_MAX_TEXTS = 32  # as in model_repo/
-_CHANNEL_OPTIONS = [
-    ("grpc.lb_policy_name", "round_robin"),  # over all the addresses of one name
-    ("grpc.initial_reconnect_backoff_ms", 200),
-    ("grpc.max_reconnect_backoff_ms", 1000),
-]
-_WRONG_MODEL = "StatusCode.NOT_FOUND"
-_NEVER_BEGUN = ("Failed to connect", "Server exiting", "Server is stopping")
-_TOO_SLOW = "StatusCode.DEADLINE_EXCEEDED"  # Load causes this, since inputs cost much the same.
-_GONE = {"StatusCode.UNAVAILABLE", "StatusCode.CANCELLED"}
-
-
-class _Server:
-    def __init__(
-        self, url: str, bundle: Bundle, known: KnownSentence, settings: WorkerSettings
-    ) -> None:
-        self.url, self._bundle, self._known, self._settings = url, bundle, known, settings
-        self._client = grpc.InferenceServerClient(
-            url,
-            ssl=settings.triton_tls or settings.triton_ca_file is not None,
-            root_certificates=settings.triton_ca_file,
-            channel_args=_CHANNEL_OPTIONS,
-        )
-        self.precisions: dict[Encoder, str] = {}
-        self.speech_version = ""
-        self._checked_towers: set[Encoder] = set()
-        self.fault: ServiceDown | None = ServiceDown(f"Triton at {url} is untried", "triton")
-        self._breaker = CircuitBreaker(longest_seconds=2)
-        self._checking = threading.Lock()
-        # This many keep Triton busy. gRPC holds some eight copies of the frames of each call.
-        self._frame_calls = threading.Semaphore(usable_cores() + 1)
-
-    def encode_frames(self, frames_rgb: np.ndarray, encoder: Encoder) -> np.ndarray:
-        with self._frame_calls:
-            reply = self._infer("frame_encoder", encoder, frames_rgb=frames_rgb)
-        self.precisions[encoder] = reply.as_numpy("precision")[0, 0].decode()
-        features: np.ndarray = reply.as_numpy("features")
-        return features
-
-    def encode_texts(self, texts: np.ndarray, encoder: Encoder) -> np.ndarray:
-        """(texts, 1) bytes. A tower is checked on first use, since asking makes Triton load it."""
-        if encoder not in self._checked_towers:
-            self._check_tower(encoder)
-        return self._encode_texts(texts, encoder)
-
-    def _check_tower(self, encoder: Encoder) -> None:
-        vectors = self._encode_texts(np.array([[known_answers.TEXT.encode()]]), encoder)
-        known_answers.check_text_vectors(vectors, encoder)
-        self._checked_towers.add(encoder)
-
-    def _encode_texts(self, texts: np.ndarray, encoder: Encoder) -> np.ndarray:
-        batches = np.split(texts, range(_MAX_TEXTS, len(texts), _MAX_TEXTS))
-        replies = [self._infer("text_encoder", encoder, texts=batch) for batch in batches]
-        return np.vstack([reply.as_numpy("vectors") for reply in replies])
-
-    def recognise(self, sound: np.ndarray) -> Hypotheses:
-        reply = self._infer("speech_recogniser", sound=sound[None])
-        self.speech_version = reply.as_numpy("version")[0, 0].decode()
-        return read_speech(reply)
-
-    def beam_search(self, contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
-        # Every input has a row per context, and none may be empty; no phrase has the key 0.
-        barred = np.tile(np.append(barred_phrases, np.uint64(0)), (len(contexts), 1))
-        reply = self._infer("captioner", contexts=contexts, barred_phrases=barred)
-        return Beams(reply.as_numpy("words"), reply.as_numpy("log_probabilities"))
-
-    def recheck(self, wait: bool) -> None:
-        """If it is down and its pause is over, see whether it gives the known answers."""
-        if not self._checking.acquire(blocking=wait):
-            return
-        try:
-            if self.fault and not self._breaker.open_seconds:
-                self._client.is_server_ready(client_timeout=_READY_SECONDS)
-                self._ask_known_inputs()
-                self.fault = None
-                self._breaker.record_success()
-        except (InferenceServerException, WrongAnswer) as error:
-            self.fault = self.explain(error)
-            self._breaker.record_failure()
-        finally:
-            self._checking.release()
-
-    def explain(self, error: InferenceServerException | WrongAnswer) -> ServiceDown:
-        if isinstance(error, WrongAnswer):
-            return WrongAnswer(f"Triton at {self.url} computes wrongly: {error}", "triton")
-        reason = str(error.message()).partition("\n")[0]
-        kind = DeploymentFault if error.status() == _WRONG_MODEL else ServiceDown
-        return kind(f"Triton at {self.url} failed: {reason}", "triton")
-
-    def _ask_known_inputs(self) -> None:
-        settings, bundle = self._settings, self._bundle
-        self._checked_towers.clear()
-        self._known.check(self.beam_search(self._known.contexts, known_answers.NOTHING_BARRED))
-        if settings.labels:
-            self._check_tower(bundle.label_tower)
-        if settings.speech:
-            known_answers.check_speech(self.recognise)
-        # The batch is as large as a real one, so that a server too small for any clip blames none.
-        for encoder in bundle.encoders(settings.rerankers):
-            frames_rgb = known_answers.known_frames(encoder, MAX_CHUNK_FRAMES)
-            features = self.encode_frames(frames_rgb, encoder)
-            known_answers.check_vectors(features, encoder, self.precisions[encoder])
-
-    def _infer(self, model: str, encoder: Encoder | None = None, **arrays: np.ndarray) -> Any:
-        inputs = [
-            grpc.InferInput(name, a.shape, np_to_triton_dtype(a.dtype)).set_data_from_numpy(a)
-            for name, a in arrays.items()
-        ]
-        versions = {"bundle_version": self._bundle.version}
-        if encoder:
-            versions["feature_version"] = encoder.version
-        timeout = self._settings.triton_timeout_seconds
-        return self._client.infer(model, inputs, parameters=versions, client_timeout=timeout)
+_MAX_RUNS = 2  # No more servers than this work on one input in one call.
+_RESTART_SECONDS = 30.0  # A server that `reelcap serve` restarts is usually back by then.
 
 
 class TritonInference:
@@ -150,25 +43,24 @@ class TritonInference:
                 problem = "triton_ca_file holds no certificate; give one in PEM"
                 raise errors.UsageError(problem) from None
         known = KnownSentence(bundle)
-        self._servers = [_Server(url, bundle, known, settings) for url in settings.triton_url]
-        self._turns = itertools.count()
+        self.pool = ServerPool(
+            settings.triton_url, lambda endpoint: RemoteServer(endpoint, bundle, known, settings)
+        )
+        self._suspects = _Suspects()
 
     def precision(self, encoder: Encoder) -> str:
-        self._healthy_server()
-        return "+".join(
-            sorted({server.precisions.get(encoder, "") for server in self._servers} - {""})
-        )
+        return self._of_all_servers(lambda server: server.precisions.get(encoder, ""))
+
+    def speech_version(self) -> str:
+        return self._of_all_servers(lambda server: server.speech_version)
 
     def encode_frames(self, frames_rgb: np.ndarray, encoder: Encoder) -> np.ndarray:
         return self._call(lambda server: server.encode_frames(frames_rgb, encoder), frames_rgb)
 
     def encode_texts(self, texts: Sequence[str], encoder: Encoder) -> np.ndarray:
+        """Raises `Postponed` while no server has this tower, since other clips can do without."""
         rows = np.array([[text.encode()] for text in texts])
-        return self._call(lambda server: server.encode_texts(rows, encoder), rows)
-
-    def speech_version(self) -> str:
-        self._healthy_server()
-        return "+".join(sorted({server.speech_version for server in self._servers} - {""}))
+        return self._call(lambda server: server.encode_texts(rows, encoder), rows, is_tower=True)
 
     def recognise(self, sound: np.ndarray) -> Hypotheses:
         return self._call(lambda server: server.recognise(sound), sound)
@@ -176,36 +68,68 @@ class TritonInference:
     def beam_search(self, contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
         return self._call(lambda server: server.beam_search(contexts, barred_phrases), contexts)
 
-    def _call(self, request: Callable[[_Server], T], rows: np.ndarray) -> T:
-        """Blames the input only if a server refuses it twice and answers the known one between."""
-        for _ in range(2):
-            server = self._healthy_server()
+    def _of_all_servers(self, fact: Callable[[RemoteServer], str]) -> str:
+        if not self.pool.pick():
+            raise self.pool.outage()
+        return "+".join(sorted(set(map(fact, self.pool.servers)) - {""}))
+
+    def _call(
+        self, request: Callable[[RemoteServer], T], rows: np.ndarray, is_tower: bool = False
+    ) -> T:
+        passed_over: set[RemoteServer] = set()
+        runs: list[Failure] = []
+        crash: errors.ServiceCrashed | None = None
+        problem: errors.ReelcapError | None = None
+        postponed: errors.Postponed | None = None
+        while len(runs) < _MAX_RUNS and (server := self._server_for(rows, passed_over)):
             try:
                 return request(server)
             except WrongAnswer as error:
-                server.fault = refusal = server.explain(error)
-                raise refusal from None
-            except InferenceServerException as error:
-                server.fault = refusal = server.explain(error)
-                status = error.status()
-            has_begun = not any(words in str(refusal) for words in _NEVER_BEGUN)
-            if status in (_WRONG_MODEL, _TOO_SLOW) or not has_begun:
-                raise refusal
-            if status not in _GONE:
-                server.recheck(wait=True)
-            if fault := server.fault:
-                # The input is not tried on another server yet, since it might kill them all.
-                raise errors.ServiceCrashed(str(fault), zlib.crc32(rows.tobytes()))
-        problem = f"{refusal}, though it answers other input"
-        raise errors.BadClip(errors.ErrorCode.INFERENCE_FAILED, problem)
+                problem, failure = server.mark_down(error), Failure.NO_MODEL
+            except CallFailed as error:
+                failure = error.failure
+                if is_tower and failure is Failure.NO_MODEL:
+                    postponed = errors.Postponed(f"Triton has no text tower: {error}", "text_tower")
+                else:
+                    problem = server.mark_down(error)
+            if failure is Failure.REFUSED and not server.recheck().result():
+                failure = Failure.DIED
+            if failure is Failure.DIED:
+                crash = errors.ServiceCrashed(
+                    str(server.fault or problem), self._suspects.add(rows)
+                )
+            if failure is not Failure.REFUSED:
+                passed_over.add(server)
+            if failure not in (Failure.UNREACHED, Failure.NO_MODEL):
+                runs.append(failure)
+        if runs.count(Failure.REFUSED) == _MAX_RUNS:
+            cause = f"{problem}, though it answers other input"
+            raise errors.BadClip(errors.ErrorCode.INFERENCE_FAILED, cause)
+        raise crash or postponed or problem or self.pool.outage()
 
-    def _healthy_server(self) -> _Server:
-        for server in self._servers:
-            if server.fault:
-                server.recheck(wait=all(other.fault for other in self._servers))
-        faults = [server.fault for server in self._servers]
-        healthy = [server for server, fault in zip(self._servers, faults, strict=True) if not fault]
-        if not healthy:
-            assert faults[0]
-            raise type(faults[0])("; ".join(map(str, faults)), "triton")
-        return healthy[next(self._turns) % len(healthy)]
+    def _server_for(self, rows: np.ndarray, avoid: set[RemoteServer]) -> RemoteServer | None:
+        """Keeps an input that may have killed a server away from the last one, for a while."""
+        until = self._suspects.held_until(rows)
+        while time.monotonic() < until and self.pool.has_lost_its_spares():
+            with waiting("triton", "a server died on its input, and only one other is up"):
+                time.sleep(0.2)
+        return self.pool.pick(avoid)
+
+
+class _Suspects:
+    """The inputs that a server has lately died on. Most of them were only there at the time."""
+
+    def __init__(self) -> None:
+        self._held_until: dict[int, float] = {}
+
+    def add(self, rows: np.ndarray) -> int:
+        """Returns the input's checksum."""
+        checksum = zlib.crc32(rows.tobytes())
+        self._held_until[checksum] = time.monotonic() + _RESTART_SECONDS
+        return checksum
+
+    def held_until(self, rows: np.ndarray) -> float:
+        for checksum, until in self._held_until.copy().items():
+            if until < time.monotonic():
+                self._held_until.pop(checksum, None)
+        return self._held_until.get(zlib.crc32(rows.tobytes()), 0) if self._held_until else 0

@@ -10,6 +10,7 @@ from reelcap.bundles.storage import MANIFEST_FILE
 from reelcap.errors import DeploymentFault, ReelcapError
 from reelcap.inference.known_answers import KnownSentence
 from reelcap.inference.local import load_lstm
+from reelcap.inference.triton import NO_BUNDLE
 from reelcap.settings import SHIPPED_BUNDLES, ServeSettings
 from reelcap.util.jobs import Job
 
@@ -48,7 +49,7 @@ class BundleRegistry:
                 self._scan = Job(lambda _: self._add_stored())
             raise DeploymentFault(f"it is looking for the bundle {version} in its model store")
         raise DeploymentFault(
-            f"it does not serve the bundle {version}; give it that as REELCAP_MODEL, "
+            f"{NO_BUNDLE} {version}; give it that as REELCAP_MODEL, "
             f"or put it in its REELCAP_MODEL_STORE{self._problems}"
         )
 

@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 _STUB = "triton_python_backend_stub"
 _STOP_SECONDS = 5
+_CONNECTION_AGE_MS = 300_000  # Workers then connect again, so a load balancer can spread them anew.
+_KEEPALIVE_MS = 60_000  # This frees the connections of workers whose machine is lost.
 _PR_SET_PDEATHSIG = 1
 
 
@@ -43,6 +45,8 @@ class TritonServer:
             f"--backend-config=python,shm-region-prefix-name={self._shared_memory_prefix}",
             f"--grpc-port={grpc_port}",
             *(f"--{service}-address={host}" for service in ("grpc", "http", "metrics")),
+            f"--grpc-max-connection-age={_CONNECTION_AGE_MS}",
+            f"--grpc-keepalive-time={_KEEPALIVE_MS}",
             f"--exit-timeout-secs={_STOP_SECONDS}",
             "--log-info=false",
             *options,
