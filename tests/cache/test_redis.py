@@ -13,11 +13,11 @@ from reelcap.cache.redis_store import RedisStore
 from reelcap.cache.stores import ClipCache
 from reelcap.errors import ServiceDown, UsageError
 from reelcap.settings import WorkerSettings
-from reelcap.speech.transcripts import transcript_of
+from reelcap.speech.transcripts import Transcript
 from reelcap.stream import doctor
 from tests.conftest import needing_services
 
-SPEECH = CachedSpeech(has_sound=True, transcript=transcript_of([]))
+SPEECH = CachedSpeech(has_sound=True, transcript=Transcript("good morning", segments=[]))
 KEYS = [f"key-{number}" for number in range(12)]  # Some fall to each primary of a cluster.
 
 
