@@ -1,12 +1,11 @@
 """Exactly one result per event, through seeded faults that strike while work is in flight.
 
-Kafka's own Java consumer does the counting. Exits 1 on any loss, duplicate or wrong dead letter.
+It runs on three brokers and a Redis Cluster. One origin is down half of the time, and another until
+the last fault is over. Exits 1 on any loss, duplicate, wrong order or wrong dead letter.
 """
 
 import argparse
-import json
 import random
-import subprocess
 import sys
 import tempfile
 import time
@@ -15,34 +14,50 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks import report
+from benchmarks import report, tally
+from harness.clusters import Cluster, ClusteredStack
 from harness.deployment import Deployment, Replica, until
 from harness.fixtures import other_bundle, still_clip
-from harness.services import Service, Stack, java
+from harness.origin import Origin
+from harness.services import Service, Stack
 
 REPLICAS = 3
 SESSION_SECONDS = 5
 BAD_EVERY, NEW_CLIP_SHARE = 20, 0.55
+EVENTS_PER_KEY, FLAKY_SHARE = 4, 0.1
 COMMON_FAULTS = {  # and how often each is drawn
     "kill_replica": 6,
     "freeze_replica": 4,
     "scale": 4,
     "restart_kafka": 2,
+    "freeze_broker": 1,
     "restart_triton": 2,
     "restart_redis": 2,
 }
 
 
+def flapping() -> int:
+    return 200 if time.monotonic() % 60 < 30 else 503
+
+
 class FaultRun:
-    def __init__(self, stack: Stack, deployment: Deployment, seed: int, rig: str | None) -> None:
+    def __init__(
+        self,
+        stack: Stack,
+        deployment: Deployment,
+        origins: Sequence[Origin],
+        seed: int,
+        rig: str | None,
+    ) -> None:
+        self.flaky, self.down = origins
         self.stack, self.deployment, self.rig = stack, deployment, rig
         self.random = random.Random(seed)
         self.media = deployment.folder / "media"
         self.clips: list[Path] = []
         self.is_good: dict[str, bool] = {}
-        self.settings: dict[str, object] = {}
+        self.settings: dict[str, object] = {"allowed_hosts": ",".join(o.host for o in origins)}
         self.live: list[Replica] = []
-        self.unclean_exits = 0
+        self.unclean_exits = self.failing_events = 0
 
     def run(self, events: int, faults: Sequence[str]) -> int:
         """Returns how many faults struck with results both flowing and still owed."""
@@ -56,6 +71,7 @@ class FaultRun:
             struck += owed > 0
             print(f"{number}/{len(faults)}: {fault}, with {owed} results owed", file=sys.stderr)
             getattr(self, fault)()
+        self.flaky.status, self.down.status = lambda: 200, lambda: 404
         self.deployment.wait_for(events, seconds=180 + events / 4)
         self.deployment.wait_for_group(len(self.live))
         for replica in self.live:
@@ -63,20 +79,26 @@ class FaultRun:
         return struck
 
     def submit(self, count: int) -> None:
-        self.deployment.send(*(self.next_event() for _ in range(count)))
+        self.deployment.send(*(self.next_event() for _ in range(count)), key_by="metadata")
 
     def next_event(self) -> dict[str, Any]:
         index = len(self.is_good)
         clip_id, is_good = f"clip-{index}", index % BAD_EVERY != BAD_EVERY - 1
         self.is_good[clip_id] = is_good
-        if not is_good:
-            (junk := self.media / f"junk-{index}.mp4").write_bytes(self.random.randbytes(500))
-            uri = self.random.choice([str(junk), str(self.media / "absent.mp4"), "/outside.mp4", 7])
-            return {"clip_id": clip_id, "uri": uri}
-        if len(self.clips) <= NEW_CLIP_SHARE * index:
+        uri = self.good_uri(index) if is_good else self.bad_uri(index)
+        self.failing_events += str(uri).startswith("http")
+        return {"clip_id": clip_id, "uri": uri, "metadata": f"key-{(index + 2) // EVENTS_PER_KEY}"}
+
+    def good_uri(self, index: int) -> str:
+        if is_new := len(self.clips) <= NEW_CLIP_SHARE * index:
             self.clips.append(still_clip(self.media, index))
-            return {"clip_id": clip_id, "uri": str(self.clips[-1])}
-        return {"clip_id": clip_id, "uri": str(self.random.choice(self.clips))}
+        clip = self.clips[-1] if is_new else self.random.choice(self.clips)
+        return self.flaky.url(clip.name) if self.random.random() < FLAKY_SHARE else str(clip)
+
+    def bad_uri(self, index: int) -> object:
+        (junk := self.media / f"junk-{index}.mp4").write_bytes(self.random.randbytes(500))
+        absent = self.media / "absent.mp4"
+        return self.random.choice([str(junk), str(absent), "/outside.mp4", 7, self.down.url(index)])
 
     def start(self) -> Replica:
         if self.rig:
@@ -116,16 +138,24 @@ class FaultRun:
     def restart_kafka(self) -> None:
         self.restart(self.stack.kafka)
 
+    def freeze_broker(self) -> None:
+        broker = self.random.choice(self.stack.kafka.nodes)
+        broker.freeze()
+        time.sleep(self.random.uniform(2, 12))
+        broker.thaw()
+
     def restart_triton(self) -> None:
         self.restart(self.stack.triton)
 
     def restart_redis(self) -> None:
         self.restart(self.stack.redis)
 
-    def restart(self, service: Service) -> None:
-        service.stop(kill=self.random.random() < 0.7)
-        time.sleep(self.random.uniform(0, 2))
-        service.start().wait()
+    def restart(self, service: Service | Cluster) -> None:
+        node = self.random.choice(service.nodes) if isinstance(service, Cluster) else service
+        node.stop(kill=self.random.random() < 0.7)
+        time.sleep(self.random.uniform(0, 2 if node is service else 6))
+        node.start()
+        service.wait()
 
     def upgrade(self) -> None:
         self.settings["model"] = other_bundle(self.deployment.folder / "store" / "new").folder
@@ -143,39 +173,36 @@ class FaultRun:
             self.stop(old)
 
 
-def read_with_java(deployment: Deployment, topic: str) -> list[dict[str, Any]]:
-    options = ["--bootstrap-server", deployment.kafka.kafka_bootstrap[0], "--topic", topic]
-    options += ["--isolation-level", "read_committed", "--from-beginning", "--timeout-ms", 8000]
-    command = java("org.apache.kafka.tools.consumer.ConsoleConsumer", *options)
-    lines = subprocess.run(command, capture_output=True, check=True).stdout.splitlines()
-    return [json.loads(line) for line in lines if line.startswith(b"{")]
-
-
 def run_faults(
-    folder: Path, events: int, faults: Sequence[str], seed: int, rig: str | None = None
+    folder: Path,
+    events: int,
+    faults: Sequence[str],
+    seed: int,
+    rig: str | None = None,
+    kind: type[Stack] = ClusteredStack,
 ) -> dict[str, Any]:
     for name in ("media", "store"):
         (folder / name).mkdir()
     settings = {"media_roots": folder / "media", "session_timeout_seconds": SESSION_SECONDS}
     with (
-        Stack(folder, "--model-store", folder / "store") as stack,
+        kind(folder, "--model-store", folder / "store") as stack,
+        Origin(folder / "media", flapping) as flaky,
+        Origin(folder / "media", lambda: 503) as down,
         Deployment(folder, stack.environment, decoders=1, **settings) as deployment,
     ):
-        run = FaultRun(stack, deployment, seed, rig)
+        run = FaultRun(stack, deployment, (flaky, down), seed, rig)
         struck = run.run(events, faults)
-        captions = read_with_java(deployment, deployment.kafka.output_topic)
-        letters = read_with_java(deployment, deployment.kafka.dead_topic)
-    counts = Counter(result["clip_id"] for result in captions + letters)
+        captions, letters = tally.read_results(deployment)
     return {
         "events": len(run.is_good),
         "bad_events": sum(not is_good for is_good in run.is_good.values()),
+        "events_on_failing_hosts": run.failing_events,
         "distinct_clips": len(run.clips),
         "faults": dict(Counter(faults)),
         "faults_with_work_in_flight": struck,
         "captions_by_model": dict(Counter(caption["model_version"] for caption in captions)),
         "wrong": {
-            "lost": len(run.is_good.keys() - counts.keys()),
-            "duplicated": sum(count - 1 for count in counts.values()),
+            **tally.violations(run.is_good, captions, letters),
             "good_clips_dead_lettered": sum(run.is_good[letter["clip_id"]] for letter in letters),
             "bad_clips_captioned": sum(not run.is_good[caption["clip_id"]] for caption in captions),
             "unclean_exits": run.unclean_exits,

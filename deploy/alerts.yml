@@ -12,6 +12,14 @@ groups:
             Kafka will delete it with no result. Raise the input topic's retention.ms now, then add
             workers or end the pause.
 
+      - alert: ReelcapInputExpired
+        expr: max by (job) (reelcap_expired_records_total) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: Events expired before a worker read them, and have no result
+          description: The worker's log has their offsets. Raise the retention, and send them again.
+
       # With no worker in the group nobody measures the backlog, so the rule above cannot fire.
       - alert: ReelcapNoWorkerReady
         expr: max by (job) (reelcap_ready) == 0 or absent(reelcap_ready)
@@ -29,13 +37,13 @@ groups:
           summary: Work is paused, with the cause {{ $labels.cause }}
           description: Nothing is lost while it waits. The worker's /readyz has the reason.
 
-      - alert: ReelcapClipHoldsPartition
+      - alert: ReelcapClipTakesLong
         expr: max by (job) (reelcap_oldest_in_flight_seconds) > 3600
         for: 5m
         labels: { severity: warning }
         annotations:
           summary: A clip has been in flight for {{ $value | humanizeDuration }}
-          description: Later clips of its partition wait. Give long videos a topic of their own.
+          description: Later clips of its key wait for it. reelcap_waiting_records has the cause.
 
       - alert: ReelcapManyDeadLetters
         expr: >-

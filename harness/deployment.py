@@ -18,6 +18,7 @@ from kafka.errors import RetriableError
 from harness.services import REELCAP, ROOT, end
 from reelcap.settings import KafkaSettings
 from reelcap.stream import clients
+from reelcap.stream.checkpoints import Checkpoint
 from reelcap.stream.topics import PARTITIONS
 
 T = TypeVar("T")
@@ -104,18 +105,27 @@ class Deployment:
         with clients.admin(self.kafka) as admin:
             until(lambda: time.sleep(0.2) or is_settled())
 
+    def committed_ahead(self) -> int:
+        """Counts the offsets that are done, beyond their partitions' committed ones."""
+        with clients.admin(self.kafka) as admin:
+            stored = admin.list_group_offsets(self.kafka.group_id)[self.kafka.group_id].values()
+        checkpoints = [Checkpoint.read(each.offset, each.metadata) for each in stored]
+        return sum(end - start for each in checkpoints for start, end in each.done[1:])
+
     def run(self, *arguments: object, **settings: object) -> subprocess.CompletedProcess[str]:
         command = [REELCAP, *map(str, arguments)]
         environment = self.environment(**settings)
         return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
 
-    def send(self, *events: dict[str, Any] | bytes | None, **options: Any) -> None:
-        """An event is keyed by its clip_id unless a key or a partition is given."""
+    def send(
+        self, *events: dict[str, Any] | bytes | None, key_by: str = "clip_id", **options: Any
+    ) -> None:
+        """An event is keyed by one of its fields, unless a key or a partition is given."""
         deliveries = []
         for event in events:
             record = {"value": event, **options}
             if isinstance(event, dict):
-                key = None if "partition" in options else str(event["clip_id"]).encode()
+                key = None if "partition" in options else str(event[key_by]).encode()
                 record = {"key": key, **record, "value": json.dumps(event).encode()}
             deliveries.append(self._producer.send(self.kafka.input_topic, **record))
         for delivery in deliveries:

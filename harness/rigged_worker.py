@@ -32,7 +32,7 @@ class ScriptedPipeline:
     def __init__(self, *_):
         pass
 
-    def submit(self, event):
+    def attempt(self, event, retries):
         return Job(lambda job: self._act(event, job))
 
     def close(self):

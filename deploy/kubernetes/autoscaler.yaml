@@ -13,10 +13,9 @@ spec:
         scaleDown: # every change is a rebalance
           stabilizationWindowSeconds: 600
   triggers:
-    - type: kafka # a broker with TLS or logins also needs an authenticationRef
+    # Kafka's own lag would also count the finished records behind one that is slow or retrying.
+    - type: prometheus
       metadata:
-        bootstrapServersFromEnv: REELCAP_KAFKA_BOOTSTRAP
-        consumerGroupFromEnv: REELCAP_GROUP_ID
-        topicFromEnv: REELCAP_INPUT_TOPIC
-        offsetResetPolicy: earliest
-        lagThreshold: "200" # per replica: about a minute of short clips
+        serverAddress: http://prometheus-operated.monitoring:9090 # the one that scrapes the workers
+        query: sum(reelcap_lag_records) - sum(reelcap_waiting_records{cause=~"source|key|service"})
+        threshold: "200" # per replica: about a minute of short clips

@@ -1,3 +1,5 @@
+import errno
+import os
 import shutil
 from collections import Counter, defaultdict
 from contextlib import ExitStack, closing
@@ -235,3 +237,16 @@ def test_the_memory_store_drops_what_was_used_longest_ago():
     for key in "abac":
         store.write(key, b"1234")
     assert [store.read(key) for key in "abc"] == [b"1234", None, b"1234"]
+
+
+@pytest.mark.parametrize("number", [errno.EIO, errno.EMFILE])
+def test_a_stray_system_error_is_the_clips_or_the_deployments_and_is_named(bundle, number):
+    inference = Mock(**{"precision.side_effect": OSError(number, os.strerror(number))})
+    settings = CaptionerSettings(source_retry_seconds=0.1)
+    with closing(Pipeline(settings, bundle, inference, MemoryStore())) as pipeline:
+        outcome = pipeline.submit(ClipEvent(clip_id="cat", uri=str(CAT))).outcome
+        if number == errno.EMFILE:
+            with pytest.raises(DeploymentFault, match="Too many open files"):
+                outcome.result()
+        else:
+            assert outcome.result().error.message == "the system failed: Input/output error"

@@ -3,8 +3,8 @@ import threading
 import pytest
 
 from harness.deployment import until
-from reelcap.pipeline.scheduler import run_in_order
-from reelcap.util.jobs import Job
+from reelcap.pipeline.scheduler import RETRY, run_in_order
+from reelcap.util.jobs import Job, waiting
 
 
 def test_outcomes_come_before_an_error_in_the_iterator():
@@ -47,3 +47,14 @@ def test_as_many_run_at_once_as_may_and_no_more():
 
     assert len(list(run_in_order((Job(work) for _ in range(30)), max_running=3))) == 30
     assert max(counts) == 3
+
+
+def test_a_job_that_sleeps_before_a_retry_holds_no_slot():
+    has_run = threading.Event()
+
+    def sleep(_):
+        with waiting(RETRY, "503"):
+            return has_run.wait(60)
+
+    jobs = (Job(work) for work in [sleep, sleep, lambda _: has_run.set()])
+    assert list(run_in_order(jobs, max_running=1)) == [True, True, None]

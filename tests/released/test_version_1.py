@@ -14,7 +14,7 @@ import pytest
 from reelcap import Captioner, CaptionEvent, ClipEvent, ClipFailure, cli
 from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.settings import SHIPPED_BUNDLES
-from reelcap.stream.attempts import Attempts
+from reelcap.stream.checkpoints import Checkpoint, MetadataV1
 from tests.conftest import SAMPLES
 
 FROZEN = Path(__file__).with_name("v1")
@@ -55,13 +55,19 @@ def test_a_genre_bundle_keeps_its_version_and_its_scores():
         ("clip_event", ClipEvent),
         ("caption_event", CaptionEvent),
         ("clip_failure", ClipFailure),
-        ("commit_metadata", Attempts),
+        ("commit_metadata", MetadataV1),
     ],
 )
 def test_a_message_keeps_every_value(name, model):
     stored = (FROZEN / f"{name}.json").read_text()
     opened = model.model_validate_json(stored).model_dump(mode="json", exclude_unset=True)
     assert opened == json.loads(stored)
+
+
+def test_commit_metadata_keeps_its_suspect_and_its_count_of_deaths():
+    attempts = Checkpoint.read(41, (FROZEN / "commit_metadata.json").read_text()).attempts
+    assert (attempts.member, attempts.alone) == ("kafka-python-1", 41)
+    assert attempts.claimed("next", has_holder_died=True).deaths_alone == {41: 2}
 
 
 def test_an_event_keeps_its_event_id(captioner, monkeypatch):

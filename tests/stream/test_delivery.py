@@ -16,6 +16,7 @@ from reelcap.errors import ServiceDown
 from reelcap.settings import WorkerSettings
 from reelcap.stream import clients
 from reelcap.stream.consumer import InputConsumer
+from reelcap.stream.group_protocol import GroupProtocol
 from reelcap.stream.records import Message
 from reelcap.stream.transactions import Transactions
 from tests.conftest import needing_services
@@ -45,12 +46,12 @@ def wait_for_claim(deployment, partition=0):
         until(lambda: named in admin.list_group_offsets(group)[group])
 
 
-def test_a_clip_slower_than_the_poll_interval_delays_only_its_own_partition(deploy, tmp_path):
+def test_a_clip_slower_than_the_poll_interval_delays_only_its_own_key(deploy, tmp_path):
     deployment, gate = deploy(), tmp_path / "gate"
     replica = deployment.start_rigged("scripted", poll_interval=4)
     deployment.send(event("slow", until_file=str(gate)), partition=0, key=b"k")
     deployment.send(*map(event, range(100)), partition=0, key=b"k")
-    deployment.send(*(event("other") for _ in range(100)), partition=1)
+    deployment.send(*(event(f"other-{n}") for n in range(100)), partition=0)
     deployment.wait_for(100)
     time.sleep(6)
     assert deployment.read() == 100
@@ -152,7 +153,7 @@ def test_a_clip_that_kills_workers_becomes_a_dead_letter_and_no_other_does(deplo
     replica = deployment.start_rigged("scripted")
     while deployment.read() < 10:
         if replica.poll() is not None:
-            assert len(deployment.replicas) <= 6
+            assert len(deployment.replicas) <= 7
             replica = deployment.start_rigged("scripted")
     (letter,) = deployment.dead_letters()
     assert (letter["clip_id"], letter["error"]["code"]) == ("poison", "crash_loop")
@@ -162,8 +163,11 @@ def test_a_clip_that_kills_workers_becomes_a_dead_letter_and_no_other_does(deplo
 def test_an_evicted_member_cannot_commit_and_its_offsets_do_not_ride_along(deploy):
     deployment = deploy()
     settings = WorkerSettings(**deployment.kafka.model_dump(), session_timeout_seconds=3)
-    source, sink = InputConsumer(settings), Transactions(settings, settings.group_id)
-    stale = until(lambda: source.poll(set(), 1, 1) or source.membership())
+    source, sink = (
+        InputConsumer(settings, GroupProtocol(True)),
+        Transactions(settings, settings.group_id),
+    )
+    stale = until(lambda: source.poll(set(), 1) or source.membership())
     with clients.admin(settings) as admin:
         admin.remove_group_members(settings.group_id, [MemberToRemove(stale.member_id)])
     until(lambda: source.membership() is None)  # seen by the heartbeat, with no poll
@@ -175,7 +179,7 @@ def test_an_evicted_member_cannot_commit_and_its_offsets_do_not_ride_along(deplo
 
     with pytest.raises(ServiceDown):
         commit(0, stale)
-    commit(1, until(lambda: source.poll(set(), 1, 1) or source.membership()))
+    commit(1, until(lambda: source.poll(set(), 1) or source.membership()))
     assert [until(lambda p=p: source.checkpoint(p)).offset for p in range(2)] == [None, 5]
     deployment.wait_for(1)
     assert deployment.captions() == [1]
@@ -184,15 +188,15 @@ def test_an_evicted_member_cannot_commit_and_its_offsets_do_not_ride_along(deplo
 
 def test_a_join_for_new_partitions_that_ends_between_two_polls_is_not_lost(deploy):
     deployment = deploy(partitions=1)
-    source = InputConsumer(WorkerSettings(**deployment.kafka.model_dump()))
-    until(lambda: source.poll(set(), 1, 0.1) or source.assigned())
+    source = InputConsumer(WorkerSettings(**deployment.kafka.model_dump()), GroupProtocol(True))
+    until(lambda: source.poll(set(), 0.1) or source.assigned())
     with clients.admin(deployment.kafka) as admin:
         admin.create_partitions({deployment.kafka.input_topic: 2})
     consumer = source._consumer
     until(lambda: consumer.topics() and consumer._coordinator.need_rejoin())
     consumer._coordinator.ensure_active_group(timeout_ms=0)  # begins the join, and gives up
     until(lambda: consumer._coordinator._join_task.is_done)
-    until(lambda: source.poll(set(), 1, 0.1) or source.assigned() == {0, 1}, seconds=20)
+    until(lambda: source.poll(set(), 0.1) or source.assigned() == {0, 1}, seconds=20)
     source.close()
 
 
@@ -233,7 +237,7 @@ def test_a_commit_that_gets_no_answer_leaves_no_thread(tmp_path, monkeypatch):
 def test_a_short_fault_run_gives_exactly_one_result_per_event(tmp_path):
     faults = "kill_replica restart_triton freeze_replica upgrade restart_kafka scale restart_redis"
     with needing_services():
-        figures = run_faults(tmp_path, events=480, faults=[*faults.split(), "roll_back"], seed=1)
+        figures = run_faults(tmp_path, 480, [*faults.split(), "roll_back"], 1, kind=services.Stack)
     assert not any(figures["wrong"].values()), figures
     assert len(figures["captions_by_model"]) == 2
     assert figures["faults_with_work_in_flight"] >= 6

@@ -1,125 +1,60 @@
-"""The bookkeeping alone, against a model of the broker."""
+"""Exactly one result per record, in order per key, against a model of the broker."""
 
-from concurrent.futures import Future
-from types import SimpleNamespace
+import random
 
 import pytest
-from hypothesis import settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from reelcap.errors import ServiceCrashed, ServiceDown
-from reelcap.messages import ClipFailure
-from reelcap.stream.in_flight import InFlight, Limits
-from reelcap.stream.partitions import Checkpoint
-from reelcap.stream.records import Message, Record
+from reelcap.errors import Postponed, ServiceDown, TryAgain
+from reelcap.stream.checkpoints import Checkpoint
+from reelcap.stream.in_flight import Limits
+from reelcap.util import ranges
+from tests.stream.model import LIMITS, Broker, Replica, started
 
-LIMITS = Limits(running=3, window=4, held_bytes=10**6)
-
-
-class Broker:
-    def __init__(self, offsets):
-        self.offsets = offsets  # of the records in each partition
-        self.checkpoints = {partition: Checkpoint(None) for partition in offsets}
-        self.published = []
-
-    def apply(self, commit):
-        self.published += [message.key for message in commit.messages]
-        self.checkpoints |= commit.checkpoints
-
-    def results(self, partition):
-        return [offset for source, offset, _ in self.published if source == partition]
-
-    def blamed(self):
-        return [(partition, offset) for partition, offset, failed in self.published if failed]
-
-
-class Replica:
-    """What the worker's loop does with `InFlight`, a step at a time."""
-
-    def __init__(self, broker, name, limits=LIMITS):
-        self.broker, self.name, self.now = broker, name, 0.0
-        self.in_flight = InFlight(self, limits, clock=lambda: self.now)
-        self.jobs, self.positions = {}, {}
-
-    def start(self, record):
-        place = (record.partition, record.offset)
-        assert place not in self.jobs
-        job = SimpleNamespace(outcome=Future(), cancel=lambda: self.jobs.pop(place, None))
-        self.jobs[place] = job
-        return job
-
-    def replies(self, record, result):
-        return [
-            Message("", (record.partition, record.offset, isinstance(result, ClipFailure)), b"")
-        ]
-
-    def own(self, partitions):
-        self.in_flight.invalidate_offsets()
-        self.in_flight.revoke_all_but(partitions)
-        checkpoints = self.broker.checkpoints
-        self.positions = {p: self.in_flight.resume(p, checkpoints[p]) or 0 for p in partitions}
-
-    def fetch(self):
-        for partition in self.in_flight.partitions_with_room():
-            offsets = [o for o in self.broker.offsets[partition] if o >= self.positions[partition]]
-            for offset in offsets[: self.in_flight.poll_records]:
-                self.in_flight.add([Record("", None, b"", partition=partition, offset=offset)])
-                self.positions[partition] = offset + 1
-
-    def end(self, place, error=None):
-        outcome = self.jobs.pop(place).outcome
-        outcome.set_exception(error) if error else outcome.set_result("caption")
-
-    def prepare(self, is_last=False, has_died=lambda member: True):
-        self.in_flight.collect()
-        if not is_last:
-            self.in_flight.start_jobs(self.name)
-        return self.in_flight.next_commit(self.name, has_died, is_last)
-
-    def step(self, **options):
-        self.fetch()
-        self.broker.apply(commit := self.prepare(**options))
-        self.in_flight.confirm(commit)
-        self.now += 30
-
-    def work_off(self):
-        for _ in range(400):
-            self.step()
-            for place in list(self.jobs):
-                self.end(place)
+ERRORS = [None, None, None, ServiceDown("down"), TryAgain("503", 40), Postponed("full", "disk")]
+ALIVE = {"has_died": lambda member: False}
 
 
 class AnyOrder(RuleBasedStateMachine):
     """Two replicas trade partitions, while jobs end in any order and commits go astray."""
 
-    @initialize(offsets=st.lists(st.sets(st.integers(0, 14)), min_size=3, max_size=3))
-    def begin(self, offsets):
-        self.broker = Broker({p: sorted(gappy) for p, gappy in enumerate(offsets)})
+    @initialize(
+        keys=st.lists(
+            st.dictionaries(st.integers(0, 14), st.sampled_from("aAbcdefg")), min_size=3, max_size=3
+        ),
+        characters=st.sampled_from([0, 16, 2600]),
+    )
+    def begin(self, keys, characters):
+        self.broker = Broker(*(dict(sorted(gappy.items())) for gappy in keys))
         self.replicas = [Replica(self.broker, name) for name in "ab"]
-        self.rebalance({0, 1})
+        for replica in self.replicas:
+            replica.in_flight.max_done_characters = characters
+        self.rebalance({0, 1}, is_ordered=False)
 
-    @rule(first=st.sets(st.integers(0, 2)))
-    def rebalance(self, first):
-        self.replicas[0].own(first)
-        self.replicas[1].own({0, 1, 2} - first)
+    @rule(first=st.sets(st.integers(0, 2)), is_ordered=st.booleans())
+    def rebalance(self, first, is_ordered):
+        self.replicas[0].own(first, is_ordered)
+        self.replicas[1].own({0, 1, 2} - first, is_ordered)
 
-    @rule(which=st.integers(0, 1), times=st.integers(1, 3))
-    def step(self, which, times):
+    @rule(which=st.integers(0, 1), times=st.integers(1, 3), fetch=st.integers(1, 9))
+    def step(self, which, times, fetch):
         for _ in range(times):
-            self.replicas[which].step(has_died=lambda member: False)
+            self.replicas[which].step(seconds=30, fetch=fetch, **ALIVE)
 
     @precondition(lambda self: any(replica.jobs for replica in self.replicas))
-    @rule(data=st.data(), error=st.sampled_from([None, None, ServiceDown("down")]))
+    @rule(data=st.data(), error=st.sampled_from(ERRORS))
     def end_a_job(self, data, error):
         running = [(n, place) for n, replica in enumerate(self.replicas) for place in replica.jobs]
         which, place = data.draw(st.sampled_from(running))
         self.replicas[which].end(place, error)
+        self.replicas[which].step(**ALIVE)
 
     @rule(which=st.integers(0, 1), took_effect=st.booleans())
     def lose_a_commit_reply(self, which, took_effect):
         replica = self.replicas[which]
-        commit = replica.prepare(has_died=lambda member: False)
+        commit = replica.prepare(**ALIVE)
         if took_effect:
             self.broker.apply(commit)
         replica.own(set(replica.positions))
@@ -130,32 +65,32 @@ class AnyOrder(RuleBasedStateMachine):
         stand_in = Replica(self.broker, "stand-in")
         stand_in.own(set(sleeper.positions))
         for _ in range(3):
-            stand_in.step(has_died=lambda member: False)
-            for place in list(stand_in.jobs)[:1]:
+            stand_in.step(**ALIVE)
+            for place in list(stand_in.jobs)[-1:]:
                 stand_in.end(place)
         stand_in.step(is_last=True)
         sleeper.own(set(sleeper.positions))
 
     @invariant()
-    def exactly_the_committed_records_have_a_result_in_order(self):
-        for partition, offsets in self.broker.offsets.items():
-            committed = self.broker.checkpoints[partition].offset or 0
-            assert self.broker.results(partition) == [o for o in offsets if o < committed]
+    def exactly_the_committed_records_have_one_result_in_their_keys_order(self):
+        for partition, keys in enumerate(self.broker.keys):
+            done, results = self.broker.checkpoint(partition).done, self.broker.results(partition)
+            assert sorted(results) == [o for o in keys if ranges.contains(done, o)]
+            for key in "abcdefg":
+                published = [o for o in results if keys[o].lower() == key]
+                assert published == [o for o in keys if keys[o].lower() == key][: len(published)]
 
     @invariant()
     def work_is_bounded_and_only_on_owned_partitions(self):
         for replica in self.replicas:
             assert {partition for partition, _ in replica.jobs} <= replica.positions.keys()
-            assert len(replica.jobs) <= LIMITS.running + len(replica.positions)
-            for partition, position in replica.positions.items():
-                done = self.broker.checkpoints[partition].offset or 0
-                held = [o for o in self.broker.offsets[partition] if done <= o < position]
-                assert len(held) <= LIMITS.window
+            assert len(replica.jobs) <= LIMITS.running
 
     def teardown(self):
         for replica in getattr(self, "replicas", []):
-            replica.work_off()
-            assert all(self.broker.results(p) == self.broker.offsets[p] for p in replica.positions)
+            replica.work(70, seconds=30, **ALIVE)
+            for partition in replica.positions:
+                assert sorted(self.broker.results(partition)) == list(self.broker.keys[partition])
             assert not self.broker.blamed()
 
 
@@ -163,66 +98,60 @@ TestAnyOrder = AnyOrder.TestCase
 TestAnyOrder.settings = settings(max_examples=150, stateful_step_count=40)
 
 
-def started(broker, name="a", limits=LIMITS):
-    replica = Replica(broker, name, limits)
-    replica.own(set(broker.offsets))
-    for _ in range(3):
-        replica.step()
-    return replica
+@given(st.lists(st.tuples(st.integers(0, 10**12), st.integers(1, 10**12))), st.integers(0, 99))
+def test_a_checkpoint_survives_its_metadata(runs, offset):
+    checkpoint = Checkpoint(ranges.merged([(0, offset), *((a, a + n) for a, n in runs)]))
+    assert Checkpoint.read(checkpoint.offset, checkpoint.metadata()) == checkpoint
 
 
-def test_a_partitions_oldest_record_runs_even_when_slow_ones_take_all_the_room():
-    broker = Broker({0: [0, 1, 2, 3], 1: []})
-    replica = started(broker)
-    broker.offsets[1].append(0)
-    replica.step(), replica.step()
-    assert sorted(replica.jobs) == [(0, 0), (0, 1), (0, 2), (1, 0)]
+@pytest.mark.parametrize(
+    "metadata", [None, "", "moved by hand", Checkpoint(((0, 3), (8, 9))).metadata()]
+)
+def test_an_offset_that_another_tool_set_skips_nothing_after_it(metadata):
+    assert Checkpoint.read(5, metadata) == Checkpoint(((0, 5),))
 
 
-def test_past_the_byte_limit_only_empty_partitions_fetch():
-    broker = Broker({0: list(range(9)), 1: []})
-    replica = started(broker, limits=Limits(running=9, window=8, held_bytes=100))
-    assert (replica.positions[0], replica.in_flight.partitions_with_room()) == (4, {1})
+def test_ordering_by_partition_commits_nothing_ahead():
+    broker = Broker("abcdef")
+    started(broker, is_ordered=True).work(20, hanging=[(0, 1)])
+    assert (broker.results(0), broker.checkpoint(0).done) == ([0], ((0, 1),))
 
 
-@pytest.mark.parametrize("poison", [(0, 0), (0, 2), (1, 3)])
-def test_only_the_clip_that_kills_workers_is_blamed(poison):
-    broker = Broker({0: list(range(6)), 1: list(range(6))})
-    deaths, replica = 0, started(broker)
-    for _ in range(200):
-        replica.step()
-        if poison in replica.jobs:
-            deaths, replica = deaths + 1, started(broker, f"after {deaths}")
-        elif replica.jobs:
-            replica.end(min(replica.jobs))
-    assert (len(broker.published), broker.blamed()) == (12, [poison])
-    assert deaths <= 5 + poison[1]
+def test_a_deletion_runs_after_its_keys_earlier_records_and_before_its_later_ones():
+    replica = started(broker := Broker("aAab"))
+    for running in [{0, 3}, {1}, {2}]:
+        assert {offset for _, offset in replica.jobs} == running
+        replica.work(1), replica.step()
+    assert broker.results(0) == [0, 3, 1, 2]
 
 
-@pytest.mark.parametrize("leaving", ["in good order", "by a rebalance"])
-def test_handing_a_slow_clip_on_never_makes_it_a_suspect(leaving):
-    broker = Broker({0: [0, 1]})
-    for number in range(10):
-        replica = Replica(broker, str(number))
-        replica.own({0})
-        for _ in range(3):
-            replica.step(has_died=lambda member: leaving == "in good order")
-        assert len(replica.jobs) == 2
-        if leaving == "in good order":
-            replica.step(is_last=True)
+def test_when_the_metadata_is_full_results_wait_and_none_is_lost():
+    draw, count = random.Random(1), 16_000
+    failing = {(0, n): TryAgain("503", 600) for n in range(count) if draw.random() < 0.5}
+    replica = started(broker := Broker(range(count)), limits=Limits(400, 32, 10**8))
+    replica.work(50, errors=failing)
+    assert replica.status.waits.counts["commit"] > 0
+    assert len(broker.results(0)) > 4000
+    replica.work(50, seconds=600)
+    assert sorted(broker.results(0)) == list(range(count))
 
 
-@pytest.mark.parametrize("is_same_input", [True, False])
-def test_a_clip_is_blamed_for_triton_only_if_it_fails_alone_on_the_same_input(is_same_input):
-    broker = Broker({0: [0, 1, 2], 1: [0, 1, 2]})
-    replica, company = started(broker), []
-    for turn in range(100):
-        replica.step()
-        is_crash = (0, 1) in replica.jobs and len(company) < 9
-        company += [len(replica.jobs) - 1] * is_crash
-        for place in list(replica.jobs):
-            crash = ServiceCrashed("gone", hash(place) if is_same_input else turn)
-            replica.end(place, crash if is_crash else None)
-    assert len(broker.published) == 6
-    assert broker.blamed() == [(0, 1)] * is_same_input
-    assert any(company[-3:]) != is_same_input
+def test_a_takeover_seeks_past_a_long_finished_stretch():
+    broker = Broker(range(3000))
+    started(broker, limits=Limits(400, 32, 10**8)).work(20, hanging=[(0, 0)])
+    heir = started(broker, "heir", fetch=1)
+    assert (list(heir.jobs), heir.positions) == ([(0, 0)], {0: 3000})
+
+
+def test_past_the_byte_limit_only_partitions_under_their_share_fetch():
+    replica = started(Broker(range(99), []), limits=Limits(9, 8, held_bytes=5000), fetch=3)
+    assert (replica.positions[0], replica.in_flight.partitions_with_room()) == (6, {1})
+
+
+def test_results_that_wait_for_their_key_stay_within_the_byte_limit():
+    replica = started(broker := Broker("ab" * 50), limits=Limits(3, 32, held_bytes=10**6))
+    replica.reply_bytes = 10**5
+    replica.work(50, hanging=[(0, 0), (0, 1)])
+    assert replica.status.waits.counts["slot"] > 50
+    replica.work(200)
+    assert sorted(broker.results(0)) == list(range(100))

@@ -18,7 +18,7 @@ from harness.services import HOST, ROOT, free_ports
 from harness.speech import speak, write_video
 from reelcap.errors import ServiceDown
 from reelcap.stream import clients
-from reelcap.stream.health import STUCK_SECONDS, Health
+from reelcap.stream.health import STUCK_SECONDS, Health, Status
 from tests.conftest import CAT, SAMPLES, needing_services
 
 NEWS = "The prime minister told parliament that the government will hold an election in May."
@@ -46,10 +46,10 @@ def test_a_waiting_worker_is_alive_and_a_stuck_one_is_not():
     health = Health(lambda: now)
     assert (health.why_not_alive(), health.why_not_ready()) == ("", "joining")
     for now in range(0, 10 * STUCK_SECONDS, 10):  # noqa: B007
-        health.update("working", [ServiceDown("it is down", "triton")])
+        health.update("working", Status([ServiceDown("it is down", "triton")]))
     assert (health.why_not_alive(), health.why_not_ready()) == ("", "paused: it is down")
     assert health.pause_counts == {"triton": 1}
-    health.update("working", [])
+    health.update("working", Status())
     assert health.why_not_ready() == ""
     now += STUCK_SECONDS + 1
     assert health.why_not_alive().startswith("stuck")
@@ -97,7 +97,7 @@ def test_the_dashboard_and_alerts_fit_what_a_live_worker_gives(deploy, tmp_path)
         deployment.send(*unmounted, timestamp_ms=week_ago_ms)
         names = ["BacklogNearsRetention", "NoWorkerReady", "Paused", "ManyDeadLetters"]
         until(lambda: firing() == {f"Reelcap{name}" for name in names})
-        until(lambda: metrics(port)["lag_records",] == 50)  # more than it has fetched
+        until(lambda: metrics(port)["lag_records",] == 50)
         assert get(port, "/healthz")[0] == 200
         assert "cannot read the media root" in get(port, "/readyz")[1]
 
@@ -130,7 +130,7 @@ def test_a_video_with_speech_gets_its_caption_and_genre(deploy, ffmpeg, tmp_path
     )
     deployment.start()
     deployment.wait_for(3, seconds=300)
-    spoken, told, mute = deployment.captions()
+    mute, spoken, told = sorted(deployment.captions(), key=lambda caption: caption["clip_id"])
     assert "cat" in spoken["caption"].split()
     assert (spoken["genres"][0]["genre"], "striker" in spoken["transcript"]) == ("Sports", True)
     assert (told["genres"][0]["genre"], told["transcript"]) == ("News & Politics", None)

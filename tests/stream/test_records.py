@@ -1,15 +1,17 @@
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.services import ROOT
 from reelcap.errors import BadClip, ErrorCode
-from reelcap.messages import CaptionEvent, ClipEvent, ClipFailure
+from reelcap.messages import CaptionEvent, ClipEvent, ClipFailure, Segment
 from reelcap.settings import KafkaSettings
 from reelcap.stream.records import Record, Replies, failure_of
+from reelcap.util.arrays import unit
 
 REPLIES = Replies(KafkaSettings(), max_bytes=1000)
 BAD = BadClip(ErrorCode.INVALID_EVENT, "bad")
@@ -85,3 +87,18 @@ def test_a_value_that_cannot_be_returned_gives_a_dead_letter_that_names_the_clip
     (message,) = REPLIES.to(source, failure_of(source, caught.value))
     letter = ClipFailure.model_validate_json(message.value)
     assert (letter.clip_id, letter.uri, letter.metadata) == ("a", "b", None)
+
+
+@pytest.mark.parametrize(("scenes", "form"), [(50, "plain"), (300, "packed"), (1200, "none")])
+def test_captions_are_never_lost_to_the_size_of_their_embeddings(scenes, form):
+    example = (ROOT / "schemas/examples/caption_event.json").read_text()
+    caption, vector = CaptionEvent.model_validate_json(example), unit(np.sin(np.arange(1024)))
+    fields = {"start_seconds": 0, "end_seconds": 1, "caption": "a cat", "confidence": 1}
+    segments = [Segment(**fields, tags=[], embedding=vector.round(5).tolist())] * scenes
+    caption = caption.model_copy(update={"segments": segments})
+    (message,) = replace(REPLIES, max_bytes=10**6).to(record(), caption)
+    sent = CaptionEvent.model_validate_json(message.value)
+    assert [segment.caption for segment in sent.segments] == ["a cat"] * scenes
+    assert (sent.segments == segments, bool(sent.warnings)) == (form == "plain", form != "plain")
+    kept = sent.segments[0].vector
+    assert kept is None if form == "none" else vector @ kept > 0.9999

@@ -63,21 +63,27 @@ def test_every_odd_record_has_its_outcome_and_the_worker_goes_on(deploy):
     }
     deployment.send(*records, partition=0)
     deployment.send(
+        b"\0\0\0\0\x07" + json.dumps(cat("framed")).encode()
+    )  # As for a schema registry.
+    deployment.send(
         b"\xef\xbb\xbf" + json.dumps(cat(metadata=metadata, tags=None, unknown=1)).encode(),
         key=b"own key",
         headers=[("traceparent", b"00-ab"), ("authorization", b"secret")],
     )
     replica = deployment.start()
-    deployment.wait_for(len(records) + 1)
+    deployment.wait_for(len(records) + 2)
 
-    validate(letters := deployment.dead_letters(), "clip_failure")
+    letters = sorted(deployment.dead_letters(), key=lambda letter: letter["source"]["offset"])
+    validate(letters, "clip_failure")
     assert [letter["error"]["code"] for letter in letters] == list(records.values())
     assert [letter["source"]["offset"] for letter in letters] == list(range(len(records)))
     assert base64.b64decode(letters[1]["record_base64"]) == b"\xff\x00 no JSON"
     assert (letters[6]["clip_id"], letters[6]["uri"]) == ("types", "http://b/c")
     assert "tags" in letters[6]["error"]["message"]
     assert (letters[-1]["clip_id"], letters[-1]["record_base64"]) == ("huge", None)
-    (caption,) = [r for r in deployment.records if r.topic == deployment.kafka.output_topic]
+    captions = [r for r in deployment.records if r.topic == deployment.kafka.output_topic]
+    framed, caption = sorted(captions, key=lambda record: record.key)
+    assert json.loads(framed.value)["clip_id"] == "framed"
     assert (caption.key, caption.headers) == (b"own key", [("traceparent", b"00-ab")])
     assert json.loads(caption.value)["metadata"] == metadata
     assert "secret" not in replica.said()
@@ -99,7 +105,7 @@ def test_input_in_any_codec_is_read_on_numpy_2_and_aborted_input_is_not(deploy):
         producer.close()
     replica = deployment.start(["env", f"PYTHONPATH={numpy2}", REELCAP, "worker"])
     deployment.wait_for(4)
-    assert [caption["clip_id"] for caption in deployment.captions()] == codecs
+    assert sorted(caption["clip_id"] for caption in deployment.captions()) == codecs
     libraries = " ".join(mapped.path for mapped in replica.memory_maps())
     assert "numpy2" in libraries
     assert "libtorch" not in libraries

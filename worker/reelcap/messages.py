@@ -201,13 +201,20 @@ Result = CaptionEvent | ClipFailure
 def read_json(payload: bytes) -> dict[str, Any]:
     """Takes what Python and JavaScript write, such as NaN, which is harmless in an unused field."""
     try:
-        fields = json.loads(payload.decode("utf-8-sig"))
+        fields = json.loads(unframed(payload).decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         problem = f"not UTF-8 JSON: {error}" if payload else "the record is empty"
         raise BadClip(ErrorCode.INVALID_EVENT, problem) from None
     if not isinstance(fields, dict):
         raise BadClip(ErrorCode.INVALID_EVENT, "an event must be one JSON object")
     return fields
+
+
+def unframed(payload: bytes) -> bytes:
+    """Drops the zero byte and the schema id that a schema registry's serialiser puts first."""
+    return (
+        payload[5:] if payload[:1] == b"\0" and payload[5:].lstrip().startswith(b"{") else payload
+    )
 
 
 def survives_json(value: Any) -> bool:

@@ -304,9 +304,14 @@ class WorkerSettings(LogSettings, KafkaSettings, PipelineSettings):
     max_running: PositiveInt | None = Field(
         None, description="Clips at work at once (default: 4 per decoder)"
     )
-    partition_window: PositiveInt = Field(32, description="Uncommitted records per partition")
+    ordering: Literal["key", "partition"] = Field(
+        "key", description="Which results keep their order; with partition, slow clips delay others"
+    )
+    partition_window: PositiveInt = Field(
+        32, description="Records of one key that may begin before the first of them is committed"
+    )
     max_held_bytes: PositiveInt = Field(
-        32 * 2**20, description="Bytes of uncommitted records and results"
+        64 * 2**20, description="Memory for records that are read ahead, and for waiting results"
     )
     max_message_bytes: int = Field(
         1_000_000, ge=100_000, description="Largest result; at most the output topics' own limit"

@@ -1,48 +1,58 @@
-"""A partition's recent crashes, kept beside its committed offset, where they outlive a worker."""
+"""Finds the record that kills workers, by counts that are committed and so outlive a worker.
 
-from typing import Literal, Self
+| State   | Entered when                               | What it means                          |
+|---------|--------------------------------------------|----------------------------------------|
+| normal  |                                            | A record starts at once                |
+| watched | The replica that claimed a partition died  | A commit names each record first       |
+| suspect | Two replicas died while a record was named | Its start is alone, and a commit says so |
+| blamed  | Three died while it was alone              | It becomes a dead letter               |
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+A record is cleared when an attempt at it ends, in whatever way, with the replica alive.
+"""
 
-_STARTS_BEFORE_SUSPICION = 3
+from collections import Counter
+from collections.abc import Collection
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict
+
+DEATHS_BEFORE_SUSPICION = 2
 DEATHS_BEFORE_BLAME = 3
+MAX_NAMED = 32  # in one partition, so that the commit's metadata stays small
 
 
 class Attempts(BaseModel):
+    """Records are named by their offsets."""
+
     model_config = ConfigDict(frozen=True)
 
-    version: Literal[1] = 1
     member: str = ""  # The replica that claimed the partition; empty after a clean exit.
-    starts: int = 0  # replicas that began at this offset and did not hand it on
-    suspect_until: int = 0  # records before this offset run alone
-    is_alone: bool = False  # the member is running the record at this offset, and nothing else
-    deaths_alone: int = 0
+    is_watched: bool = False
+    running: frozenset[int] = frozenset()
+    alone: int | None = None  # The member runs this record, and nothing else.
+    deaths: dict[int, int] = {}
+    deaths_alone: dict[int, int] = {}
 
-    @classmethod
-    def read(cls, metadata: str | None) -> Self:
-        try:
-            return cls.model_validate_json(metadata or "")
-        except ValidationError:  # an offset set by another tool
-            return cls()
+    def claimed(self, member: str, has_holder_died: bool) -> Self:
+        claim: dict[str, object] = {"member": member, "running": frozenset(), "alone": None}
+        if has_holder_died:
+            alone = [] if self.alone is None else [self.alone]
+            claim["is_watched"] = True
+            claim["deaths"] = _counted(self.deaths, self.running)
+            claim["deaths_alone"] = _counted(self.deaths_alone, alone)
+        return self.model_copy(update=claim)
 
-    @property
-    def one_death_matters(self) -> bool:
-        return bool(self.member) and (self.is_alone or self.starts + 1 >= _STARTS_BEFORE_SUSPICION)
+    def released(self) -> Self:
+        return self.claimed("", has_holder_died=False)
 
-    def claimed(self, member: str, has_holder_died: bool, window_end: int) -> "Attempts":
-        """`window_end` is past every record that the last holder can have begun."""
-        before = self if has_holder_died else self.released()
-        is_suspect = before.starts + 1 >= _STARTS_BEFORE_SUSPICION
-        return Attempts(
-            member=member,
-            starts=before.starts + 1,
-            suspect_until=max(self.suspect_until, window_end if is_suspect else 0),
-            deaths_alone=before.deaths_alone + before.is_alone,
-        )
+    def without(self, cleared: Collection[int]) -> Self:
+        counts = {"deaths": self.deaths, "deaths_alone": self.deaths_alone}
+        kept = {
+            name: {offset: count for offset, count in each.items() if offset not in cleared}
+            for name, each in counts.items()
+        }
+        return self.model_copy(update=kept)
 
-    def released(self) -> "Attempts":
-        starts = self.starts - bool(self.member)
-        return self.model_copy(update={"member": "", "starts": starts, "is_alone": False})
 
-    def advanced(self) -> "Attempts":
-        return Attempts(member=self.member, starts=1, suspect_until=self.suspect_until)
+def _counted(deaths: dict[int, int], offsets: Collection[int]) -> dict[int, int]:
+    return dict((Counter(offsets) + Counter(deaths)).most_common(MAX_NAMED))

@@ -1,7 +1,7 @@
 """The input topic, as one member of the consumer group sees it."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
@@ -9,22 +9,24 @@ from kafka.errors import KafkaError, KafkaTimeoutError
 from kafka.structs import ConsumerGroupMetadata, MemberState, OffsetAndMetadata, TopicPartition
 
 from reelcap.settings import WorkerSettings
-from reelcap.stream import clients
-from reelcap.stream.attempts import Attempts
-from reelcap.stream.partitions import Checkpoint
+from reelcap.stream import clients, workarounds
+from reelcap.stream.checkpoints import Checkpoint
+from reelcap.stream.group_protocol import GroupProtocol
 from reelcap.stream.records import Record
 from reelcap.stream.transactions import Offsets
 
 POLL_INTERVAL_SECONDS = 90  # well above the longest that the loop can wait on Kafka
 _REBALANCE_WAIT_SECONDS = 2.7  # out of step with heartbeats, on which joins end
 _SHORT_WAIT_MS = 250
+_METADATA_MS = 10_000  # New partitions are found this soon.
+_POLL_RECORDS = 500
 
 
 class InputConsumer:
     """Its methods raise kafka-python's errors, and leave it to the caller to translate them."""
 
-    def __init__(self, settings: WorkerSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: WorkerSettings, protocol: GroupProtocol) -> None:
+        self._settings, self._protocol = settings, protocol
         self._lookup_ms = _SHORT_WAIT_MS
         session_ms = round(settings.session_timeout_seconds * 1000)
         self._consumer = clients.consumer(
@@ -34,20 +36,26 @@ class InputConsumer:
             session_timeout_ms=session_ms,
             heartbeat_interval_ms=min(1000, session_ms // 3),
             max_poll_interval_ms=max(POLL_INTERVAL_SECONDS * 1000, session_ms),
+            metadata_max_age_ms=_METADATA_MS,
         )
+        self._lost_positions: dict[int, int] = {}
+        workarounds.watch_resets(self._consumer, self._lost_positions)
+        protocol.install(self._consumer)
         self._consumer.subscribe([settings.input_topic])
 
-    def poll(self, partitions: set[int], max_records: int, wait_seconds: float) -> list[Record]:
+    def poll(self, partitions: set[int], wait_seconds: float) -> list[Record]:
         """A partition that was assigned during this call may bring records too."""
         wanted, assigned = set(map(self._named, partitions)), self._consumer.assignment()
         paused = self._consumer.paused()
         self._consumer.pause(*(assigned - wanted - paused))
         self._consumer.resume(*(assigned & wanted & paused))
-        batches = list(self._consumer.poll(wait_seconds * 1000, max_records).values())
+        batches = list(self._consumer.poll(wait_seconds * 1000, _POLL_RECORDS).values())
         # The client drops a join that ends between two polls and starts another, so leave no gap.
         deadline = time.monotonic() + _REBALANCE_WAIT_SECONDS
         while self.membership() is None and time.monotonic() < deadline:
-            batches += self._consumer.poll(_SHORT_WAIT_MS, max_records).values()
+            batches += self._consumer.poll(_SHORT_WAIT_MS, _POLL_RECORDS).values()
+        if group := self.membership():
+            self._protocol.narrow_if_possible(self._consumer, group.generation_id)
         return [Record.of(fetched) for batch in batches for fetched in batch]
 
     def membership(self) -> ConsumerGroupMetadata | None:
@@ -59,6 +67,22 @@ class InputConsumer:
         group = self._consumer.group_metadata()
         is_member = group.state == MemberState.STABLE and group.generation_id > 0
         return group if is_member and group.member_id else None
+
+    def allows_key_order(self, group: ConsumerGroupMetadata) -> bool:
+        return self._protocol.allows_key_order(self._consumer, group.generation_id)
+
+    def positions(self) -> dict[int, int]:
+        """They are past any markers and aborted records, which no poll returns."""
+        return workarounds.positions(self._consumer)
+
+    def expired(self) -> Iterator[tuple[int, int, int]]:
+        """Yields each partition that lost offsets before they were read, with their range."""
+        for partition, position in list(self._lost_positions.items()):
+            named = self._named(partition)
+            first = self._consumer.beginning_offsets([named], clients.TIMEOUT_MS // 2)[named]
+            del self._lost_positions[partition]
+            if first > position:
+                yield partition, position, first
 
     def assigned(self) -> set[int]:
         return {named.partition for named in self._consumer.assignment()}
@@ -72,11 +96,10 @@ class InputConsumer:
         except KafkaTimeoutError:
             self._lookup_ms = min(2 * self._lookup_ms, clients.TIMEOUT_MS // 2)  # a distant broker
             return None
-        if not stored:
-            return Checkpoint(None)
-        return Checkpoint(stored.offset, Attempts.read(stored.metadata))
+        return Checkpoint.read(stored.offset, stored.metadata) if stored else Checkpoint()
 
     def seek(self, partition: int, offset: int | None) -> None:
+        self._lost_positions.pop(partition, None)  # If the offset is gone, it is noted again.
         if offset is None:
             self._consumer.seek_to_beginning(self._named(partition))
         else:
@@ -84,7 +107,7 @@ class InputConsumer:
 
     def offsets(self, checkpoints: Mapping[int, Checkpoint]) -> Offsets:
         return {
-            self._named(number): OffsetAndMetadata(each.offset, each.attempts.model_dump_json())
+            self._named(number): OffsetAndMetadata(each.offset, each.metadata())
             for number, each in checkpoints.items()
         }
 

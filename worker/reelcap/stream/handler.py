@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from reelcap.errors import BadClip
 from reelcap.messages import MAX_CLIP_ID_CHARACTERS, ClipEvent, ClipFailure, Result
 from reelcap.pipeline.pipeline import Pipeline
+from reelcap.pipeline.retries import Retries
 from reelcap.settings import WorkerSettings
 from reelcap.stream.records import Message, Record, Replies, failure_of
 from reelcap.util.display import printable
@@ -22,8 +23,8 @@ class RecordHandler:
         self.max_message_bytes = settings.max_message_bytes
         self.job_ended = threading.Event()
 
-    def start(self, record: Record) -> Job[Result] | Job[None]:
-        job = self._job(record)
+    def start(self, record: Record, retries: Retries) -> Job[Result] | Job[None]:
+        job = self._job(record, retries)
         job.outcome.add_done_callback(lambda _: self.job_ended.set())
         return job
 
@@ -37,7 +38,7 @@ class RecordHandler:
             log.info("%s", printable(": ".join(filter(None, [where, clip_id, outcome, cause]))))
         return messages
 
-    def _job(self, record: Record) -> Job[Result] | Job[None]:
+    def _job(self, record: Record, retries: Retries) -> Job[Result] | Job[None]:
         if record.is_deletion:
             return self._pipeline.forget(_key_of(record))
         try:
@@ -46,7 +47,7 @@ class RecordHandler:
             failure = failure_of(record, error)
             return Job[Result](lambda _: failure)
         with _about(record, event.clip_id):
-            return self._pipeline.submit(event)
+            return self._pipeline.attempt(event, retries)
 
 
 def _about(record: Record, clip_id: str) -> AbstractContextManager[None]:

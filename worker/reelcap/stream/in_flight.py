@@ -1,38 +1,30 @@
-"""Which records run now, and what may be committed. It does no I/O of its own."""
+"""A replica's partitions, and what to commit for them. It does no I/O of its own."""
 
 import logging
-import random
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Protocol
 
-from reelcap.errors import BadClip, ErrorCode, ServiceCrashed, ServiceDown
-from reelcap.messages import Result
-from reelcap.stream.attempts import DEATHS_BEFORE_BLAME
-from reelcap.stream.health import Backlog
-from reelcap.stream.partitions import Checkpoint, PartitionState, PendingRecord
-from reelcap.stream.records import Message, Record, failure_of
-from reelcap.util.jobs import Job
-from reelcap.util.outages import Outage, backoff_seconds
+from reelcap.stream.attempts import MAX_NAMED, Attempts
+from reelcap.stream.checkpoints import MAX_DONE_CHARACTERS, Checkpoint
+from reelcap.stream.dispatcher import Dispatcher, Handler
+from reelcap.stream.health import Backlog, Status, Waits
+from reelcap.stream.partitions import PartitionState
+from reelcap.stream.pending import PendingRecord, State
+from reelcap.stream.records import Message, Record
+from reelcap.util import ranges
 
 log = logging.getLogger(__name__)
 
-_CRASHES_BEFORE_SUSPICION = 2
-_SUSPECT_SPREAD_SECONDS = 15
-
-
-class Handler(Protocol):
-    def start(self, record: Record) -> Job[Result] | Job[None]: ...
-
-    def replies(self, record: Record, result: Result | None) -> list[Message]: ...
+_WATCH_SECONDS = 600
+_SEEK_OFFSETS = 1000  # Fewer finished records than this are quicker to read past.
 
 
 @dataclass(frozen=True)
 class Limits:
-    running: int  # jobs; beyond it, each partition still runs its oldest record
-    window: int  # records held per partition
+    running: int  # Jobs that use the cores.
+    window: int  # Records of one key that may begin before the first of them is committed.
     held_bytes: int
 
 
@@ -40,21 +32,25 @@ class Limits:
 class Commit:
     """One transaction."""
 
-    messages: list[Message] = field(default_factory=list)
+    published: dict[int, list[PendingRecord]] = field(default_factory=dict)
     checkpoints: dict[int, Checkpoint] = field(default_factory=dict)
-    is_urgent: bool = False  # work is waiting for it
+    is_urgent: bool = False  # Work is waiting for it.
+
+    @property
+    def messages(self) -> list[Message]:
+        entries = (entry for each in self.published.values() for entry in each)
+        return [reply for entry in entries for reply in entry.replies]
 
 
 class InFlight:
     def __init__(
         self, handler: Handler, limits: Limits, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self._handler, self._limits, self._clock = handler, limits, clock
+        self._limits, self._clock = limits, clock
+        self._dispatcher = Dispatcher(handler, limits.running, limits.held_bytes // 2, clock)
         self._partitions: dict[int, PartitionState] = {}
-        self._verified: dict[int, PartitionState] = {}  # those known to agree with the broker
-        self.poll_records = max(1, limits.window // 2)
-        self._isolated: PendingRecord | None = None  # the suspect that runs, or is about to
-        self._outage = Outage("going on again")
+        self._verified: dict[int, PartitionState] = {}  # Those known to agree with the broker.
+        self.max_done_characters = MAX_DONE_CHARACTERS
         self._warn_once = cache(log.warning)
 
     def revoke_all_but(self, partitions: set[int]) -> None:
@@ -67,11 +63,11 @@ class InFlight:
         """Running jobs go on, but a partition takes, starts and commits nothing until `resume`."""
         self._verified.clear()
 
-    def resume(self, number: int, committed: Checkpoint) -> int | None:
+    def resume(self, number: int, committed: Checkpoint, is_ordered: bool) -> int | None:
         """Returns the offset from which to fetch."""
-        partition = self._partitions.setdefault(number, PartitionState(committed))
-        partition.move_to(committed)
-        self._verified[number] = partition
+        fresh = PartitionState(committed, self._limits.window, is_ordered)
+        partition = self._verified[number] = self._partitions.setdefault(number, fresh)
+        partition.move_to(committed, is_ordered)
         return partition.next_offset
 
     def verified(self) -> set[int]:
@@ -80,150 +76,118 @@ class InFlight:
     def add(self, records: Iterable[Record]) -> None:
         for record in records:
             partition = self._verified.get(record.partition)
-            if partition and record.offset < (partition.next_offset or 0):
+            if partition and record.offset < (partition.read_until or 0):
                 # The client fell back to the start. If the topic is new, so is its offset.
                 self._warn_once("partition %d ends before its offset", record.partition)
                 del self._verified[record.partition]
             elif partition:
-                partition.add(record)
+                partition.add(record, self._clock())
+
+    def advance(self, positions: Mapping[int, int]) -> dict[int, int]:
+        """Takes how far each partition has been read, and returns offsets worth seeking to."""
+        seeks = {}
+        for number in positions.keys() & self._verified.keys():
+            partition = self._verified[number]
+            partition.advance(positions[number])
+            if (offset := partition.next_offset or 0) > positions[number] + _SEEK_OFFSETS:
+                seeks[number] = offset
+        return seeks
+
+    def count_unfinished(self, number: int, start: int, end: int) -> int:
+        """An unverified partition counts none, since it will be fetched again."""
+        partition = self._verified.get(number)
+        return ranges.count_outside(partition.committed.done, start, end) if partition else 0
 
     def partitions_with_room(self) -> set[int]:
-        """The partitions that can take one more poll's records."""
-        held_bytes = sum(partition.size_bytes for partition in self._partitions.values())
-        is_full = held_bytes >= self._limits.held_bytes
-        most = 0 if is_full else self._limits.window - self.poll_records
-        return {number for number, each in self._verified.items() if len(each.pending) <= most}
+        """Each partition is sure of its share of the bytes, and may have any that others leave."""
+        sizes = {n: each.size_bytes + each.reply_bytes for n, each in self._partitions.items()}
+        limit = self._limits.held_bytes
+        if sum(sizes.values()) >= limit:
+            limit //= len(sizes)
+        return {number for number in self._verified if sizes[number] < limit}
 
     def running(self) -> int:
-        return sum(entry.job is not None for _, entry in self._entries())
-
-    def backlogs(self) -> dict[int, Backlog]:
-        return {number: each.backlog() for number, each in self._partitions.items() if each.pending}
-
-    def retries(self) -> list[ServiceDown]:
-        """Returns the errors that records wait on. A retry that makes progress no longer counts."""
-        return [
-            entry.last_error
-            for _, entry in self._entries()
-            if entry.last_error
-            and entry.replies is None
-            and not (entry.job and entry.job.position_seconds)
-        ]
+        return sum(entry.job is not None for entry in self._dispatcher.slots)
 
     def collect(self) -> None:
-        """Takes the outcomes of jobs that have ended. A bug in one is raised here."""
-        for partition, entry in self._entries():
-            if (job := entry.job) and job.outcome.done():
-                entry.job = None
-                try:
-                    replies = self._handler.replies(entry.record, job.outcome.result())
-                    partition.finish(entry, replies)
-                except ServiceDown as error:
-                    self._retry_later(partition, entry, error)
-                if entry is self._isolated:
-                    self._isolated = None
-        if not any(entry.retries and entry.replies is None for _, entry in self._entries()):
-            self._outage.end()
+        self._dispatcher.collect(self._partitions)
 
-    def start_jobs(self, member: str) -> None:
+    def start_jobs(self, member: str, is_draining: bool = False) -> None:
         """Starts jobs only in partitions whose claim is committed, so that a crash is counted."""
-        partitions = [each for each in self._verified.values() if each.attempts.member == member]
-        for partition in partitions:
-            deaths = partition.attempts.deaths_alone
-            if deaths >= DEATHS_BEFORE_BLAME and partition.pending:
-                self._blame(partition, partition.pending[0], "the worker", deaths)
-        if self._start_suspect(partitions):
-            return
-        queues = [(partition, list(self._ready(partition))) for partition in partitions]
-        for partition, queue in queues:
-            if queue and not any(entry.job for entry in partition.pending):
-                self._start(queue.pop(0))
-        # Partitions take turns, so that none takes all the room.
-        by_turn = [(turn, entry) for _, queue in queues for turn, entry in enumerate(queue)]
-        by_turn.sort(key=lambda pair: pair[0])
-        for _, entry in by_turn[: max(0, self._limits.running - self.running())]:
-            self._start(entry)
+        claimed = {n: each for n, each in self._verified.items() if each.attempts.member == member}
+        self._dispatcher.start_jobs(claimed, is_draining)
 
     def next_commit(self, member: str, has_died: Callable[[str], bool], is_last: bool) -> Commit:
         """Gathers finished results, offsets and claims. The last commit gives the claims up."""
         commit = Commit()
         for number, partition in self._verified.items():
-            offset, attempts = partition.committed.offset, partition.attempts
-            if finished := partition.finished_prefix():
-                commit.messages += [reply for entry in finished for reply in entry.replies or []]
-                offset, attempts = finished[-1].record.offset + 1, attempts.advanced()
-            elif partition.pending and attempts.member != member and not is_last:
-                offset = partition.pending[0].record.offset
-                is_dead = not attempts.one_death_matters or has_died(attempts.member)
-                attempts = attempts.claimed(member, is_dead, offset + self._limits.window)
-                commit.is_urgent = True
-            if attempts.member == member:
-                is_alone = self._isolated is not None and self._isolated in partition.pending
-                attempts = attempts.model_copy(update={"is_alone": is_alone})
-                attempts = attempts.released() if is_last else attempts
-            if (checkpoint := Checkpoint(offset, attempts)) != partition.committed:
-                commit.checkpoints[number] = checkpoint
+            published, done = partition.to_commit(self.max_done_characters)
+            before = attempts = partition.attempts
+            if before.member == member:
+                attempts = before.released() if is_last else self._attempts_now(number)
+            elif partition.pending and not is_last:
+                attempts = before.claimed(member, bool(before.member) and has_died(before.member))
+            attempts = attempts.without(_cleared(partition, done))
+            if (checkpoint := Checkpoint(done, attempts)) != partition.committed:
+                commit.published[number], commit.checkpoints[number] = published, checkpoint
+                is_new = (attempts.member, attempts.alone) != (before.member, before.alone)
+                commit.is_urgent |= is_new or not attempts.running <= before.running
         return commit
 
     def confirm(self, commit: Commit) -> None:
         for number, checkpoint in commit.checkpoints.items():
-            self._verified[number].move_to(checkpoint)
+            self._verified[number].confirm(checkpoint, commit.published[number])
 
-    def _entries(self) -> Iterator[tuple[PartitionState, PendingRecord]]:
-        return ((each, entry) for each in self._partitions.values() for entry in each.pending)
+    def status(self) -> Status:
+        dispatcher, partitions, waits = self._dispatcher, self._partitions.values(), Waits()
+        dispatcher.parking.count(waits)
+        dispatcher.slots.count(waits, self._clock())
+        ready = sum(each.states[State.READY] for each in partitions)
+        if isolation := dispatcher.isolation:
+            record = isolation.suspect.record
+            place = f"partition {record.partition}, offset {record.offset}"
+            waits.add("suspect", f"{place} runs alone, to see if it causes crashes", max(1, ready))
+        else:
+            waits.add("slot", "every slot is taken", ready)
+        left_out = sum(each.left_out for each in partitions)
+        behind = sum(
+            each.states[State.BLOCKED] + each.states[State.FINISHED] for each in partitions
+        )
+        waits.add("key", "an earlier record of the same key is unfinished", behind - left_out)
+        waits.add("commit", "a commit's metadata cannot list more unfinished offsets", left_out)
+        held = sum(len(each.pending) for each in partitions)
+        if held <= waits.counts["source"] + behind:  # No replica could do any better.
+            dispatcher.progress_at = self._clock()
+        backlogs = {n: _backlog(each) for n, each in self._partitions.items() if each.pending}
+        ahead = sum(end - start for each in partitions for start, end in each.committed.done[1:])
+        return Status(dispatcher.parking.pauses(), backlogs, waits, ahead, dispatcher.progress_at)
 
-    def _start(self, entry: PendingRecord) -> None:
-        entry.job = self._handler.start(entry.record)
-
-    def _ready(self, partition: PartitionState) -> Iterator[PendingRecord]:
-        """Yields records up to the first suspect. While one is retried, those behind it wait."""
-        for entry in partition.unfinished():
-            if _is_suspect(partition, entry):
-                return
-            if not entry.job and entry.retry_at <= self._clock():
-                yield entry
-            if entry.retries:
-                return
-
-    def _start_suspect(self, partitions: list[PartitionState]) -> bool:
-        """Returns True while all else must wait, so that a crash can have only one cause."""
-        if not any(entry is self._isolated for _, entry in self._entries()):
-            oldest = [(each, entry) for each in partitions for entry in each.unfinished()[:1]]
-            due = [(each, entry) for each, entry in oldest if entry.retry_at <= self._clock()]
-            suspects = [entry for each, entry in due if _is_suspect(each, entry)]
-            self._isolated = suspects[0] if suspects and not self.running() else None
-            if suspects:
-                return True
-        marked = [each for each in partitions if each.attempts.is_alone]
-        isolated = self._isolated
-        if isolated and not isolated.job and [each.pending[0] for each in marked] == [isolated]:
-            self._start(isolated)
-        return bool(isolated or marked)
-
-    def _retry_later(
-        self, partition: PartitionState, entry: PendingRecord, error: ServiceDown
-    ) -> None:
-        entry.retries, entry.last_error = entry.retries + 1, error
-        entry.retry_at = self._clock() + backoff_seconds(entry.retries)
-        self._outage.report(f"paused: {error}")
-        if isinstance(error, ServiceCrashed):
-            is_same_input = error.input_checksum == entry.crash_checksum
-            entry.crashes = entry.crashes + 1 if is_same_input else 1
-            entry.crash_checksum = error.input_checksum
-            # Other replicas share Triton, and their suspects must not keep running beside ours.
-            entry.retry_at += random.uniform(0, _SUSPECT_SPREAD_SECONDS) * (entry.crashes > 1)
-            if entry.crashes >= _CRASHES_BEFORE_SUSPICION + DEATHS_BEFORE_BLAME:
-                self._blame(partition, entry, "Triton", DEATHS_BEFORE_BLAME)
-
-    def _blame(
-        self, partition: PartitionState, entry: PendingRecord, victim: str, deaths: int
-    ) -> None:
-        if entry.replies is None:
-            problem = f"{victim} went down {deaths} times while running nothing but this clip"
-            failure = failure_of(entry.record, BadClip(ErrorCode.CRASH_LOOP, problem, deaths))
-            partition.finish(entry, self._handler.replies(entry.record, failure))
+    def _attempts_now(self, number: int) -> Attempts:
+        partition, now = self._verified[number], self._clock()
+        attempts, alone = partition.attempts, self._dispatcher.alone
+        active = self._dispatcher.to_name(number)
+        if partition.watched_since is None or not attempts.is_watched:
+            partition.watched_since = now
+        is_recent = now < partition.watched_since + _WATCH_SECONDS
+        is_watched = attempts.is_watched and bool(is_recent or attempts.deaths)
+        named = active[:MAX_NAMED] if is_watched else attempts.running.intersection(active)
+        state = {
+            "is_watched": is_watched,
+            "running": frozenset(named),
+            "alone": alone.offset if alone and alone.record.partition == number else None,
+        }
+        return attempts.model_copy(update=state)
 
 
-def _is_suspect(partition: PartitionState, entry: PendingRecord) -> bool:
-    follows_worker_deaths = entry.record.offset < partition.attempts.suspect_until
-    return follows_worker_deaths or entry.crashes >= _CRASHES_BEFORE_SUSPICION
+def _cleared(partition: PartitionState, done: ranges.Ranges) -> set[int]:
+    return {
+        offset
+        for offset in [*partition.attempts.deaths, *partition.attempts.deaths_alone]
+        if ranges.contains(done, offset)
+        or (offset in partition.pending and partition.pending[offset].was_tried)
+    }
+
+
+def _backlog(partition: PartitionState) -> Backlog:
+    oldest, held = next(iter(partition.pending.values())), len(partition.pending)
+    return Backlog(held, partition.next_offset or 0, oldest.sent_at, oldest.fetched_at)

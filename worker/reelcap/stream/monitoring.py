@@ -19,7 +19,7 @@ from reelcap.errors import Culprit, ServiceDown, UsageError
 from reelcap.metrics import REGISTRY
 from reelcap.settings import WorkerSettings
 from reelcap.stream import topics
-from reelcap.stream.health import Health
+from reelcap.stream.health import WAIT_CAUSES, Health
 
 _SURVEY_EVERY_SECONDS = 10
 
@@ -80,23 +80,23 @@ class _WorkerMetrics(Collector):
         """Asks Kafka on a thread of its own, so that neither the loop nor a scrape waits."""
         while True:
             with suppress(ServiceDown, UsageError):  # the loop reports those
-                self._ends = topics.input_ends(self._settings, list(self._health.backlogs))
+                self._ends = topics.input_ends(self._settings, list(self._health.status.backlogs))
                 self._retention_seconds = topics.input_retention_seconds(self._settings)
             time.sleep(_SURVEY_EVERY_SECONDS)
 
     def collect(self) -> Iterator[Metric]:
-        health, backlogs = self._health, self._health.backlogs
-        lag = sum(
-            max(self._ends.get(partition, 0), backlog.next_offset) - backlog.first_offset
-            for partition, backlog in backlogs.items()
-        )
-        held = [time.monotonic() - each.first_fetched_at for each in backlogs.values()]
-        sent = [time.time() - at for each in backlogs.values() if (at := each.first_sent_at)]
+        health, status = self._health, self._health.status
+        backlogs, now = status.backlogs, time.monotonic()
+        unread = (self._ends.get(number, 0) - each.next_offset for number, each in backlogs.items())
+        lag = sum(each.records for each in backlogs.values()) + sum(max(0, n) for n in unread)
+        held = [now - each.first_fetched_at for each in backlogs.values()]
+        sent = [now - each.first_sent_at for each in backlogs.values()]
         for name, meaning, value in [
             ("ready", "Whether /readyz passes", not health.why_not_ready()),
-            ("lag_records", "Uncommitted records of this replica's partitions", lag),
+            ("lag_records", "Records of this replica's partitions that have no result", lag),
             ("oldest_in_flight_seconds", "Since the oldest was fetched", max([0, *held])),
             ("backlog_age_seconds", "Since the oldest was sent", max([0, *sent])),
+            ("committed_ahead_records", "Done, beyond an unfinished one", status.committed_ahead),
             ("input_retention_seconds", "Of the input topic", self._retention_seconds),
         ]:
             yield GaugeMetricFamily(f"reelcap_{name}", meaning, value)
@@ -106,4 +106,9 @@ class _WorkerMetrics(Collector):
         for culprit in get_args(Culprit):
             paused.add_metric([culprit], culprit in health.pauses)
             pauses.add_metric([culprit], health.pause_counts[culprit])
-        yield from (paused, pauses)
+        waiting = GaugeMetricFamily(
+            "reelcap_waiting_records", "Records that wait", labels=["cause"]
+        )
+        for cause in WAIT_CAUSES:
+            waiting.add_metric([cause], status.waits.counts[cause])
+        yield from (paused, pauses, waiting)

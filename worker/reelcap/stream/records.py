@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -17,6 +17,7 @@ from reelcap.messages import (
     Result,
     read_json,
     survives_json,
+    unframed,
 )
 from reelcap.settings import KafkaSettings
 from reelcap.sources.uris import without_secrets
@@ -69,6 +70,14 @@ class Record(Message):
         identity = f"{self.topic}/{self.partition}/{self.offset}/{self.timestamp_ms}"
         return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
+    @property
+    def output_key(self) -> bytes:
+        """Returns the key that its result will have, by which results keep their order."""
+        if self.key is not None:
+            return self.key
+        clip_id = _readable_fields(self.value or b"").get("clip_id")
+        return (clip_id if clip_id and isinstance(clip_id, str) else self.event_id).encode()
+
     @classmethod
     def of(cls, fetched: Any) -> Self:
         return cls(
@@ -101,7 +110,7 @@ def _readable_fields(payload: bytes) -> dict[str, Any]:
         fields = read_json(payload)
     except BadClip:
         with suppress(ValueError):
-            fields = from_json(payload.decode("utf-8-sig", "replace"), allow_partial=True)
+            fields = from_json(unframed(payload).decode("utf-8-sig", "replace"), allow_partial=True)
     if not isinstance(fields, dict):
         return {}
     return {name: value for name, value in fields.items() if survives_json(value)}
@@ -122,13 +131,20 @@ class Replies:
             ]
         elif isinstance(result, CaptionEvent):
             caption = result.model_copy(update={"event_id": record.event_id})
-            messages = [_message(self.settings.output_topic, record, caption)]
+            messages = [self._caption(record, caption)]
         else:
             return [self._dead_letter(record, result)]
         if (size_bytes := messages[0].size_bytes) <= self.max_bytes:
             return messages
         problem = f"the result has {size_bytes} bytes, and the topics take {self.max_bytes}"
         return self.to(record, failure_of(record, BadClip(ErrorCode.RESULT_TOO_LARGE, problem)))
+
+    def _caption(self, record: Record, caption: CaptionEvent) -> Message:
+        for form in _smaller_forms(caption):
+            message = _message(self.settings.output_topic, record, form)
+            if message.size_bytes <= self.max_bytes:
+                break
+        return message
 
     def _dead_letter(self, record: Record, failure: ClipFailure) -> Message:
         """Drops fields until it fits, the original record first; `source` can still find them."""
@@ -144,6 +160,18 @@ class Replies:
             if field:
                 failure = failure.model_copy(update={field: None})
         return replace(message, key=record.event_id.encode(), headers=())
+
+
+def _smaller_forms(caption: CaptionEvent) -> Iterator[CaptionEvent]:
+    """Embeddings are packed, and then left out, before any caption is lost."""
+    yield caption
+    if any(segment.embedding for segment in caption.segments):
+        packed = [segment.packed() for segment in caption.segments]
+        bare = [segment.model_copy(update={"embedding": None}) for segment in caption.segments]
+        for segments, fate in [(packed, "are in embedding_int8"), (bare, "are left out")]:
+            warning = f"the segments' embeddings {fate}, so that the result fits in a message"
+            fields = {"segments": segments, "warnings": [*caption.warnings, warning]}
+            yield caption.model_copy(update=fields)
 
 
 def _message(topic: str, record: Record, result: Result) -> Message:

@@ -16,6 +16,7 @@ from reelcap.stream import clients
 log = logging.getLogger(__name__)
 
 PARTITIONS = 24
+_TXN_OFFSET_COMMIT = 28  # The request's key in Kafka's protocol.
 
 
 def ensure_topics(settings: KafkaSettings, names: Sequence[str] = ()) -> None:
@@ -35,6 +36,18 @@ def ensure_topics(settings: KafkaSettings, names: Sequence[str] = ()) -> None:
                 ) from None
         if missing:
             admin.wait_for_topics(missing)
+
+
+def check_fencing(settings: KafkaSettings) -> None:
+    """With an older broker the client leaves the generation out of a commit, and says nothing."""
+    with clients.admin(settings) as admin:
+        api_versions = admin.api_versions()
+    if api_versions.get(_TXN_OFFSET_COMMIT, (0, 0))[1] < 3:
+        raise DeploymentFault(
+            "the broker lacks TxnOffsetCommit version 3, so it cannot stop an evicted replica "
+            "from publishing duplicates; use one with the protocol of Kafka 2.5 or later",
+            "kafka",
+        )
 
 
 def partition_counts(settings: KafkaSettings) -> dict[str, int]:

@@ -2,10 +2,11 @@
 
 import logging
 import re
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from kafka import KafkaProducer
+from kafka import KafkaConsumer, KafkaProducer
 from kafka.coordinator.consumer import ConsumerCoordinator
 from kafka.errors import KafkaError, KafkaTimeoutError
 from kafka.record.default_records import DefaultRecordBatch
@@ -33,6 +34,45 @@ def close_at_once(producer: KafkaProducer) -> None:
     with suppress(KafkaError):
         producer.close(timeout=0)
     producer._sender.force_close()
+
+
+def offer_protocols(
+    consumer: KafkaConsumer, names: Sequence[str], offered: Callable[[], Sequence[str]]
+) -> None:
+    """Gives the consumer's one assignor all these names, so that its memory spans a change."""
+    coordinator = consumer._coordinator
+    (assignor,) = coordinator._assignors.values()
+    coordinator._assignors = dict.fromkeys(names, assignor)
+    every = coordinator.group_protocols
+    coordinator.group_protocols = lambda: [each for each in every() if each[0] in offered()]
+
+
+def chosen_protocol(consumer: KafkaConsumer) -> str | None:
+    name: str | None = consumer._coordinator._generation.protocol
+    return name
+
+
+def rejoin(consumer: KafkaConsumer) -> None:
+    consumer._coordinator.request_rejoin()
+
+
+def positions(consumer: KafkaConsumer) -> dict[int, int]:
+    """Gives the fetch positions that are known; the client's call would wait for the others."""
+    states = list(consumer._subscription.assignment.items())
+    return {named.partition: at.offset for named, state in states if (at := state.position)}
+
+
+def watch_resets(consumer: KafkaConsumer, lost_positions: dict[int, int]) -> None:
+    """Notes each position that the broker no longer has, which the client gives up in silence."""
+    subscription = consumer._subscription
+    reset = subscription.request_offset_reset
+
+    def noting(named: Any, strategy: Any = None) -> None:
+        if strategy is None and (at := subscription.assignment[named].position):
+            lost_positions.setdefault(named.partition, at.offset)
+        reset(named, strategy)
+
+    subscription.request_offset_reset = noting
 
 
 class _LenientBytes(bytearray):

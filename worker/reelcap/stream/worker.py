@@ -2,7 +2,7 @@
 
 Two rules give that. Results and offsets commit in one transaction, which names the generation of
 the group. And after a new generation or a failed commit, a partition takes part again only once
-its committed offset has been read from the broker.
+its checkpoint has been read from the broker.
 """
 
 import logging
@@ -10,9 +10,15 @@ import threading
 import time
 import uuid
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 
-from kafka.errors import CommitFailedError, KafkaError
+from kafka.errors import (
+    CommitFailedError,
+    InconsistentGroupProtocolError,
+    KafkaError,
+    OffsetMetadataTooLargeError,
+)
 from kafka.structs import ConsumerGroupMetadata
 from prometheus_client import Counter
 
@@ -23,11 +29,12 @@ from reelcap.settings import WorkerSettings
 from reelcap.stream import topics
 from reelcap.stream.clients import kafka_errors
 from reelcap.stream.consumer import InputConsumer
+from reelcap.stream.group_protocol import GroupProtocol
 from reelcap.stream.handler import RecordHandler
 from reelcap.stream.health import Health, Phase
 from reelcap.stream.in_flight import InFlight, Limits
-from reelcap.stream.records import OUTCOMES
-from reelcap.stream.transactions import Transactions
+from reelcap.stream.records import OUTCOMES, Message
+from reelcap.stream.transactions import Offsets, Transactions
 from reelcap.util.outages import CircuitBreaker, Outage
 
 log = logging.getLogger(__name__)
@@ -35,8 +42,10 @@ log = logging.getLogger(__name__)
 _COMMIT_EVERY_SECONDS = 0.25  # while clips run; an idle worker commits at once
 _BUSY_WAIT_SECONDS, _IDLE_WAIT_SECONDS = 0.1, 0.2
 _PING_EVERY_SECONDS = 10
+_POLLS_PER_STEP = 4  # Reading ahead through a backlog must not keep results waiting.
 
 _CLIPS = Counter("reelcap_clips", "Committed results", ["outcome"], registry=REGISTRY)
+_EXPIRED = Counter("reelcap_expired_records", "Input that expired unread", registry=REGISTRY)
 
 
 class Worker:
@@ -47,6 +56,7 @@ class Worker:
         limits = Limits(running, settings.partition_window, settings.max_held_bytes)
         self._in_flight = InFlight(self._handler, limits)
         self._sink = Transactions(settings, f"{settings.group_id}-{uuid.uuid4()}")
+        self._protocol = GroupProtocol(wants_key_order=settings.ordering == "key")
         self._consumer: InputConsumer | None = None
         self._group: ConsumerGroupMetadata | None = None  # Offsets were last verified in it.
         self._member_id = ""  # a new one means that we were evicted
@@ -54,6 +64,7 @@ class Worker:
         self._has_just_committed = False  # A commit may let more work start.
         self._results, self._breaker = 0, CircuitBreaker(longest_seconds=2)
         self._outage = Outage("Kafka is back")
+        self._service_outage = Outage("going on again")
         self._pause: list[ServiceDown] = []  # what keeps the loop itself from going on
         for outcome in OUTCOMES:
             _CLIPS.labels(outcome)  # It starts at 0, or a rate would miss the first clip.
@@ -79,8 +90,7 @@ class Worker:
 
     def _step_despite_outage(self, is_draining: bool) -> None:
         try:
-            with kafka_errors(self._settings):
-                self._step(is_draining)
+            self._step(is_draining)
         except ServiceDown as error:
             self._in_flight.invalidate_offsets()
             self._in_flight.collect()
@@ -90,23 +100,30 @@ class Worker:
                 self._outage.report(f"paused: {error}")
                 self._pause = [error]
             time.sleep(self._breaker.open_seconds)
+        status = self._in_flight.status()
+        for pause in status.pauses:
+            self._service_outage.report(f"paused: {pause}")
+        if not (status.pauses or status.waits.counts["service"]):
+            self._service_outage.end()
         phase: Phase = "draining" if is_draining else "working" if self._group else "joining"
-        retries = self._pause + self._in_flight.retries()
-        self._health.update(phase, retries, self._in_flight.backlogs())
+        self._health.update(phase, replace(status, pauses=[*self._pause, *status.pauses]))
 
     def _step(self, is_draining: bool) -> None:
-        consumer = self._connect()
-        self._receive(consumer, is_draining)
-        self._in_flight.collect()
-        if self._group and not is_draining:
-            self._in_flight.start_jobs(self._group.member_id)
-        self._commit(consumer, is_last=False)
-        if time.monotonic() > self._answered_at + _PING_EVERY_SECONDS:
-            consumer.ping()
-            self._kafka_answered()
+        with kafka_errors(self._settings):
+            consumer = self._connect()
+            self._receive(consumer, is_draining)
+        self._in_flight.collect()  # What a job raises is not Kafka's doing.
+        if self._group:
+            self._in_flight.start_jobs(self._group.member_id, is_draining)
+        with kafka_errors(self._settings):
+            self._commit(consumer, is_last=False)
+            if time.monotonic() > self._answered_at + _PING_EVERY_SECONDS:
+                consumer.ping()
+                self._kafka_answered()
 
     def _connect(self) -> InputConsumer:
         if self._consumer is None:
+            topics.check_fencing(self._settings)
             topics.ensure_topics(self._settings)
         if not self._sink.is_open:
             if self._consumer:
@@ -116,7 +133,7 @@ class Worker:
                 self._in_flight.revoke_all_but(set())  # their replies may no longer fit
             self._handler.max_message_bytes = limit
             self._sink.open()
-        self._consumer = self._consumer or InputConsumer(self._settings)
+        self._consumer = self._consumer or InputConsumer(self._settings, self._protocol)
         return self._consumer
 
     def _receive(self, consumer: InputConsumer, is_draining: bool) -> None:
@@ -127,31 +144,49 @@ class Worker:
         self._handler.job_ended.clear()
         self._has_just_committed = False
         wanted = set[int] if is_draining else self._in_flight.partitions_with_room
-        while self._poll(consumer, wanted(), wait_seconds):
+        for _ in range(_POLLS_PER_STEP):
+            if not self._poll(consumer, wanted(), wait_seconds):
+                break
             wait_seconds = 0
+        for partition, start, end in consumer.expired():
+            self._count_expired(partition, start, end)
         if self._group:
+            is_ordered = not consumer.allows_key_order(self._group)
             for partition in consumer.assigned() - self._in_flight.verified():
                 if (checkpoint := consumer.checkpoint(partition)) is None:
                     break
-                consumer.seek(partition, self._in_flight.resume(partition, checkpoint))
+                consumer.seek(partition, self._in_flight.resume(partition, checkpoint, is_ordered))
 
     def _poll(self, consumer: InputConsumer, partitions: set[int], wait_seconds: float) -> bool:
         try:
-            records = consumer.poll(partitions, self._in_flight.poll_records, wait_seconds)
-        except KafkaError:
+            records = consumer.poll(partitions, wait_seconds)
+        except KafkaError as error:
             self._consumer = self._group = None  # after some errors the client never polls again
             consumer.close()
+            if isinstance(error, InconsistentGroupProtocolError):
+                self._protocol.widen()
             raise
+        positions = consumer.positions()  # Read first, they belong to the generation read next.
         if (group := consumer.membership()) != self._group:
-            self._follow(group, consumer.assigned())
+            self._follow(group, consumer)
         self._in_flight.add(records)
+        for partition, offset in self._in_flight.advance(positions).items():
+            consumer.seek(partition, offset)
         return bool(records)
 
-    def _follow(self, group: ConsumerGroupMetadata | None, assigned: set[int]) -> None:
-        self._group = group
+    def _count_expired(self, partition: int, start: int, end: int) -> None:
+        if count := self._in_flight.count_unfinished(partition, start, end):
+            _EXPIRED.inc(count)
+            message = "partition %d: %d records before offset %d expired unread, and get no result"
+            log.error(f"{message}; raise the topic's retention", partition, count, end)
+
+    def _follow(self, group: ConsumerGroupMetadata | None, consumer: InputConsumer) -> None:
+        self._group, assigned = group, consumer.assigned()
         self._in_flight.invalidate_offsets()
         if group:
-            log.info("generation %d: %d partitions", group.generation_id, len(assigned))
+            order = "key" if consumer.allows_key_order(group) else "partition"
+            message = "generation %d: %d partitions, ordered by %s"
+            log.info(message, group.generation_id, len(assigned), order)
             was_evicted = group.member_id != self._member_id
             self._in_flight.revoke_all_but(set() if was_evicted else assigned)
             self._member_id = group.member_id
@@ -166,15 +201,26 @@ class Worker:
         can_wait = self._in_flight.running() and not (commit.is_urgent or is_last)
         is_early = time.monotonic() < self._committed_at + _COMMIT_EVERY_SECONDS
         if commit.checkpoints and not (can_wait and is_early):
-            offsets = consumer.offsets(commit.checkpoints)
-            with timed("commit"):
-                self._sink.commit(commit.messages, offsets, self._group)
+            messages = commit.messages
+            self._publish(messages, consumer.offsets(commit.checkpoints), self._group)
             self._in_flight.confirm(commit)
-            for outcome in filter(None, (message.outcome for message in commit.messages)):
+            for outcome in filter(None, (message.outcome for message in messages)):
                 _CLIPS.labels(outcome).inc()
-            self._results += len(commit.messages)
+            self._results += len(messages)
             self._committed_at, self._has_just_committed = time.monotonic(), True
             self._kafka_answered()
+
+    def _publish(
+        self, messages: list[Message], offsets: Offsets, group: ConsumerGroupMetadata
+    ) -> None:
+        try:
+            with timed("commit"):
+                self._sink.commit(messages, offsets, group)
+        except ServiceDown as error:
+            if OffsetMetadataTooLargeError.__name__ in repr(error.__cause__):
+                log.warning("the broker takes less commit metadata than Kafka's default of 4 kB")
+                self._in_flight.max_done_characters //= 4
+            raise
 
     def _kafka_answered(self) -> None:
         self._answered_at, self._pause = time.monotonic(), []

@@ -10,7 +10,7 @@ from reelcap.cli import flags
 from reelcap.errors import ServiceDown
 from reelcap.inference import Inference
 from reelcap.settings import WorkerSettings
-from reelcap.stream.health import Health
+from reelcap.stream.health import Health, Status
 from reelcap.util.logs import log_as_service
 from reelcap.util.outages import CircuitBreaker, Outage
 from reelcap.util.processes import return_freed_memory, stop_on_signals
@@ -60,7 +60,7 @@ def _wait_for(inference: Inference, bundle: Bundle, health: Health, stop: thread
             inference.precision(bundle.convnet)
         except ServiceDown as error:
             outage.report(f"waiting: {error}")
-            health.update("joining", [error])
+            health.update("joining", Status([error]))
             breaker.record_failure()
         else:
             outage.end()
