@@ -27,7 +27,7 @@ class InputConsumer:
 
     def __init__(self, settings: WorkerSettings, protocol: GroupProtocol) -> None:
         self._settings, self._protocol = settings, protocol
-        self._lookup_ms = _SHORT_WAIT_MS
+        self._lookup_ms, self._knows_topic = _SHORT_WAIT_MS, False
         session_ms = round(settings.session_timeout_seconds * 1000)
         self._consumer = clients.consumer(
             settings,
@@ -45,6 +45,9 @@ class InputConsumer:
 
     def poll(self, partitions: set[int], wait_seconds: float) -> list[Record]:
         """A partition that was assigned during this call may bring records too."""
+        if not self._knows_topic:  # A leader that joins before it does assigns no partition.
+            self.ping()
+            self._knows_topic = True
         wanted, assigned = set(map(self._named, partitions)), self._consumer.assignment()
         paused = self._consumer.paused()
         self._consumer.pause(*(assigned - wanted - paused))
