@@ -53,8 +53,9 @@ def test_of_records_that_met_one_obstacle_one_at_a_time_tries_again(error):
     replica.work(40, errors=dict.fromkeys(((0, n) for n in range(100)), error), seconds=0)
     assert (broker.results(0), replica.status.waits.counts.total()) == ([100], 100)
     assert replica.status.pauses == [error] * isinstance(error, ServiceDown)
+    replica.now += 10
     for _ in range(5):
-        replica.step(seconds=10)
+        replica.step(seconds=0.1)
     assert len(replica.jobs) == 1
     assert replica.status.progress_at < 1
     replica.work(60)

@@ -138,7 +138,7 @@ class DecoderSettings(Settings):
         4 * 2**30, description="Memory that one decoder may take (Linux)"
     )
     decoding_budget_bytes: PositiveInt = Field(
-        2 * 2**30, description="Memory for all decoders; a video that needs more runs alone"
+        2 * 2**30, description="Memory for all decoders, beyond which large videos take turns"
     )
     max_duration_seconds: Duration = Field(
         12 * 3600, description="Longest video, or longest window of one"
@@ -179,7 +179,8 @@ class PipelineSettings(GenerationSettings, DecoderSettings, GenreSettings, Model
     )
     max_bytes: PositiveInt = Field(100 * 2**30, description="Largest file or download")
     download_budget_bytes: PositiveInt = Field(
-        8 * 2**30, description="Disk for all downloads; a file that needs more is fetched alone"
+        8 * 2**30,
+        description="Disk for all downloads; larger files are fetched beside it, one at a time",
     )
     max_work_seconds: Duration = Field(12 * 3600, description="Longest time spent on a clip")
     source_retry_seconds: Duration = Field(5, description=_SOURCE_RETRY_HELP)

@@ -47,7 +47,7 @@ class Pipeline:
         trust: Trust | None = None,
     ) -> None:
         self._settings, self._store = settings, store
-        self._sources = SourceOpener.of(settings, trust)
+        self._sources = SourceOpener.of(settings, trust, store)
         self._source_outage = Outage("sources answer again")
         self._decoders = DecoderPool(settings, may_postpone=trust is not None)
         self._stages = Stages(settings, bundle, inference, store, self._sources, self._decoders)
@@ -82,6 +82,7 @@ class Pipeline:
             job.cancel()
         concurrent.futures.wait([job.outcome for job in jobs], _CLOSE_SECONDS)
         self._decoders.close()
+        self._sources.close()
 
     def _start(self, event: ClipEvent, work: _Work) -> Job[Result]:
         job = Job[Result](partial(self._result, event, work), self._settings.max_work_seconds)

@@ -18,7 +18,8 @@ class Retries:
         """Counts a failure, and raises `BadClip` once the time for retries is spent."""
         self.attempts += 1
         self.give_up_at = self.give_up_at or time.monotonic() + patience_seconds
-        if (left_seconds := self.give_up_at - time.monotonic()) <= 0:
+        left_seconds = self.give_up_at - time.monotonic()
+        if left_seconds <= 0 or error.after_seconds > patience_seconds:
             raise BadClip(ErrorCode.SOURCE_UNAVAILABLE, str(error), self.attempts) from None
         backoff = backoff_seconds(self.attempts, longest_seconds=15)
         return min(left_seconds, max(backoff, error.after_seconds))

@@ -11,7 +11,7 @@ from reelcap.stream.health import Waits
 from reelcap.stream.pending import PendingRecord, State
 from reelcap.util.outages import backoff_seconds
 
-_RELEASE_SECONDS = 0.1
+_RELEASE_SECONDS, _PROBE_SECONDS = 0.1, 1.0
 
 
 @dataclass(eq=False)
@@ -42,7 +42,7 @@ class Parking:
         queue.entries.appendleft(entry) if was_released else queue.entries.append(entry)
         if was_released or not queue.refusals:
             queue.refusals, queue.credit = queue.refusals + 1, 0
-            longest_seconds = 5 if isinstance(error, ServiceDown) else 1
+            longest_seconds = 5 if isinstance(error, ServiceDown) else _PROBE_SECONDS
             queue.due_at = now + backoff_seconds(queue.refusals, longest_seconds)
 
     def note_passed(self, entry: PendingRecord) -> None:
@@ -56,7 +56,8 @@ class Parking:
                 yield entry
         self._released = {e: q for e, q in self._released.items() if e.state is not State.DROPPED}
         for message, queue in list(self._queues.items()):
-            is_probing = any(each is queue for each in self._released.values())
+            # A failing service may be slow to say so, but a lack of room shows at once.
+            is_probing = isinstance(queue.error, ServiceDown) and queue in self._released.values()
             if now >= queue.due_at and not (is_probing and queue.refusals):
                 queue.credit = max(1, queue.credit)
             yield from self._release(queue, now)
@@ -78,7 +79,8 @@ class Parking:
     def _release(self, queue: _Queue, now: float) -> Iterator[PendingRecord]:
         while queue.entries and (queue.credit or queue.entries[0].state is State.DROPPED):
             if (entry := queue.entries.popleft()).state is State.PARKED:
-                queue.credit, queue.due_at = queue.credit - 1, now + _RELEASE_SECONDS
+                queue.credit -= 1
+                queue.due_at = now + (_PROBE_SECONDS if queue.refusals else _RELEASE_SECONDS)
                 self._released[entry] = queue
                 yield entry
 
