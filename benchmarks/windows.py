@@ -14,7 +14,7 @@ from typing import Any
 from benchmarks import report
 from benchmarks.media import ffmpeg
 from harness.deployment import Deployment, Replica, until
-from harness.origin import Origin
+from harness.object_server import ObjectServer
 from harness.services import REELCAP, ROOT, Stack
 
 WINDOWS, SECONDS = 60, 120
@@ -24,15 +24,18 @@ CASES = {
     "first replica": {"name": "a.mp4"},
     "another replica, all cached": {"name": "a.mp4"},
     "TMPDIR of 50 MiB": {"name": "b.mp4", "is_small": True},
+    "one window of a file ten times as long": {"name": "d.mp4", "count": 1},
     "no ranges and no ETag": {"name": "c.mp4", "is_plain": True},
 }
 
 
-def make_video(path: Path) -> bytes:
+def make_videos(folder: Path) -> tuple[bytes, bytes]:
+    path, longer = folder / "video.mp4", folder / "longer.mp4"
     rate = ["-b:v", "2800k", "-minrate", "2800k", "-maxrate", "2800k", "-bufsize", "500k"]
     codec = ["-an", "-c:v", "libx264", "-preset", "ultrafast", "-g", 25, "-nal-hrd", "cbr"]
     ffmpeg("-stream_loop", -1, "-i", ROOT / "samples/cat.mp4", "-t", SECONDS, *codec, *rate, path)
-    return path.read_bytes()
+    ffmpeg("-stream_loop", 9, "-i", path, "-c", "copy", longer)
+    return path.read_bytes(), longer.read_bytes()
 
 
 def copies_on_disk(replica: Replica, folder: Path) -> int:
@@ -46,9 +49,10 @@ def copies_on_disk(replica: Replica, folder: Path) -> int:
 
 def measure(
     deployment: Deployment,
-    origin: Origin,
+    origin: ObjectServer,
     video: bytes,
     name: str,
+    count: int = WINDOWS,
     is_small: bool = False,
     is_plain: bool = False,
 ) -> dict[str, Any]:
@@ -61,19 +65,22 @@ def measure(
     replica = deployment.start(command)
     deployment.wait_for_group(1)
     started, step, counts = time.monotonic(), SECONDS / WINDOWS, [0]
-    windows = [{"start_seconds": n * step, "end_seconds": (n + 1) * step} for n in range(WINDOWS)]
+    starts = [n * step for n in range(WINDOWS - count, WINDOWS)]
+    windows = [{"start_seconds": start, "end_seconds": start + step} for start in starts]
     events = [{"clip_id": f"{n}", "uri": f"{url}?sig={n}", **w} for n, w in enumerate(windows)]
     deployment.send(*events)
 
     def is_done() -> bool:
         counts.append(copies_on_disk(replica, folder))
-        return deployment.read(10) >= WINDOWS
+        return deployment.read(10) >= count
 
     until(is_done, seconds=600)
     return {
+        "file_bytes": len(video),
+        "windows": count,
         "captions": len(deployment.captions()),
         "requests": len(origin.requests),
-        "downloads": round(origin.sent_bytes / len(video), 2),
+        "downloads": round(origin.sent_bytes / len(video), 3),
         "most_copies_on_disk": max(counts),
         "seconds": round(time.monotonic() - started, 1),
     }
@@ -82,15 +89,18 @@ def measure(
 def main() -> int:
     argparse.ArgumentParser(description=__doc__).parse_args()
     cases = {}
-    with tempfile.TemporaryDirectory() as temporary, Origin() as origin:
-        video = make_video((folder := Path(temporary)) / "video.mp4")
+    with tempfile.TemporaryDirectory() as temporary, ObjectServer() as origin:
+        video, longer = make_videos(folder := Path(temporary))
         with Stack(folder) as stack:
             for case, options in CASES.items():
                 with Deployment(folder, stack.environment, allowed_hosts=origin.host) as deployment:
-                    cases[case] = measure(deployment, origin, video, **options)
-    report.save("windows", {"windows": WINDOWS, "file_bytes": len(video), "cases": cases})
+                    body = longer if "count" in options else video
+                    cases[case] = measure(deployment, origin, body, **options)
+    report.save("windows", {"cases": cases})
     return not all(
-        each["captions"] == WINDOWS and each["downloads"] <= 2 and each["most_copies_on_disk"] <= 1
+        each["captions"] == each["windows"]
+        and each["downloads"] <= 2
+        and each["most_copies_on_disk"] <= 1
         for each in cases.values()
     )
 

@@ -8,7 +8,7 @@ import pytest
 
 from harness.speech import PCM, RATE, music, speak, write_video
 from reelcap import Captioner, ClipEvent, cli
-from reelcap.video.decoder_pool import _Decoder
+from reelcap.video.decoder import Decoder
 from reelcap.video.protocol import SoundRequest
 from tests.conftest import CAT
 
@@ -87,7 +87,7 @@ def test_speech_is_heard_in_any_track_or_channel(speech_captioner, ffmpeg, tmp_p
 def test_a_decoder_that_dies_on_sound_is_replaced_once_and_spares_the_caption(
     speech_captioner, ffmpeg, tmp_path, monkeypatch, deaths
 ):
-    begin, lives = _Decoder.begin, iter(range(deaths))
+    begin, lives = Decoder.begin, iter(range(deaths))
 
     def begin_and_die(decoder, file, request, cancelled):
         if isinstance(request, SoundRequest) and next(lives, None) is not None:
@@ -95,7 +95,7 @@ def test_a_decoder_that_dies_on_sound_is_replaced_once_and_spares_the_caption(
             decoder.process.kill()
         begin(decoder, file, request, cancelled)
 
-    monkeypatch.setattr(_Decoder, "begin", begin_and_die)
+    monkeypatch.setattr(Decoder, "begin", begin_and_die)
     video = write_video(tmp_path / "a.mp4", speak(MATCH + " Yes." * deaths, "rms"))
     result = speech_captioner.caption(video)
     assert result.caption

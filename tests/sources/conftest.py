@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.origin import Origin
+from harness.object_server import ObjectServer
 
 RUNNING = threading.Event()
 
@@ -22,7 +22,7 @@ def read(sources, uri, is_window=False):
 
 @pytest.fixture
 def origin():
-    with Origin() as origin:
+    with ObjectServer() as origin:
         yield origin
 
 

@@ -170,3 +170,17 @@ def test_a_local_file_is_hashed_once_until_it_changes(tmp_path, monkeypatch):
     path.write_bytes(NEW)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert digest(sources, str(path)) != old
+
+
+def test_a_redirect_to_a_link_for_one_use_still_works(origin):
+    url, sources, count, used = origin.put("a.mp4", OLD), SourceOpener(), itertools.count(), set()
+
+    def redirect_once(request):
+        if request.path == "/link":
+            return request.answer(302, {"Location": f"{url}?sig={next(count)}"})
+        return request.answer(403) if request.path in used else used.add(request.path)
+
+    origin.intercept = redirect_once
+    with pytest.raises(TryAgain, match="went away"):
+        in_turn(sources, origin.url("link"))
+    assert in_turn(sources, origin.url("link")) == OLD

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from harness.deployment import until
-from harness.origin import Origin
+from harness.object_server import ObjectServer
 from reelcap.errors import Postponed, TryAgain
 from reelcap.sources import hosts
 from reelcap.sources.opener import SourceOpener
@@ -44,7 +44,7 @@ def test_a_failing_host_is_spared_and_logged_once(sources, origin, clock, caplog
     errors = [failure(sources, url) for url in urls]
     assert len(origin.requests) == 3
     assert all("HTTP 503" in str(error) and error.after_seconds > 0 for error in errors[2:])
-    with Origin() as other:
+    with ObjectServer() as other:
         assert read(sources, other.put("a.mp4", b"clip")) == b"clip"
     clock.now += 1
     assert [failure(sources, url) for url in urls]

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 import trustme
 
-from harness.origin import Handler, Origin
+from harness.object_server import Handler, ObjectServer
 from reelcap.errors import BadClip, DeploymentFault, TryAgain
 from reelcap.sources import connections, trust
 from reelcap.sources.opener import SourceOpener
@@ -40,7 +40,7 @@ def relay(request):
 
 @pytest.fixture
 def proxy(monkeypatch):
-    with Origin() as proxy:
+    with ObjectServer() as proxy:
         proxy.RequestHandlerClass, proxy.intercept = ProxyHandler, relay
         monkeypatch.setenv("no_proxy", "")
         for name in ("http_proxy", "https_proxy"):

@@ -85,7 +85,7 @@ def _connect(
 
 def _refusal_by_proxy(status: int, url: Url) -> Exception:
     answer = f"the proxy answered HTTP {status} for {url.host}"
-    if status == 407:
+    if status in (401, 407):  # Tinyproxy gives the first for a wrong password.
         return AccessFault(f"the proxy refuses the login in {url.scheme}_proxy")
     if status in (408, 429) or status >= 500:
         return TryAgain(answer)

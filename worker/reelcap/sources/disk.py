@@ -87,6 +87,10 @@ class DiskCache:
         with self._lock:
             self.make_room(size_bytes, copy)
             copy.file = copy.file or nameless_file()
+            try:
+                copy.file.truncate(size_bytes)  # A decoder may ask for the size before the end.
+            except OSError as error:
+                raise _disk_fault(error) from None
             copy.reserved_bytes = size_bytes
 
     def make_room(self, size_bytes: int, copy: Copy | None = None) -> None:

@@ -1,18 +1,16 @@
 """From a remote object to its `Media`, with one download however many clips name it."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cache
-from typing import BinaryIO
 
-from reelcap.errors import BadClip
+from reelcap.metrics import timed
 from reelcap.sources.disk import Copy, DiskCache
 from reelcap.sources.hosts import Hosts
 from reelcap.sources.media import Media, digest_of
 from reelcap.sources.remote import Remote, Reply
-from reelcap.sources.transfers import Changed, Transfers
+from reelcap.sources.remote_file import RemoteFile
+from reelcap.sources.transfers import Changed, Gone, Transfers
 from reelcap.sources.versions import Versions
 
 Explaining = Callable[[], AbstractContextManager[None]]  # It rewords the errors of a transfer.
@@ -46,31 +44,16 @@ class Downloads:
                 if not digest:
                     is_unread = first.has_body and not first.span
                     self._fill(copy, remote, first, cancelled, is_unread=is_unread)
-            failures: list[BadClip] = []
 
-            @cache
-            def open_file() -> BinaryIO:
-                try:
-                    if copy.written_bytes != copy.size_bytes:
-                        with self._hosts.visit(remote, is_admitted=True), explaining():
-                            self._fill(copy, remote, first, cancelled)
-                except BadClip as error:
-                    failures.append(error)
-                    raise
-                assert copy.file
-                path = f"/proc/self/fd/{copy.file.fileno()}"  # Decoders must not share an offset.
-                return (
-                    held.enter_context(open(path, "rb", 0)) if os.path.exists(path) else copy.file
-                )
+            def fill_later(wanted: range | None) -> None:
+                with timed("fetch"), self._hosts.visit(remote, is_admitted=True), explaining():
+                    self._fill(copy, remote, first, cancelled, wanted)
 
-            def check_unchanged() -> None:
-                if failures:  # A stage may have taken it for a fault in the sound alone.
-                    raise failures[0]
-
+            file = RemoteFile(copy, fill_later, in_parts=is_window and first.takes_ranges)
             if not digest:
-                digest = digest_of(open_file(), cancelled)
+                digest = digest_of(file.open(), cancelled)
                 self._versions.keep_digest(remote, version, digest)
-            yield Media(digest, open_file, check_unchanged)
+            yield Media(digest, file.open, file.check)
 
     def _fill(
         self,
@@ -83,6 +66,6 @@ class Downloads:
     ) -> None:
         try:
             self._transfers.fill(copy, remote, first, cancelled, wanted, is_unread)
-        except Changed:
-            self._versions.doubt(remote)
+        except Changed as error:
+            self._versions.doubt(remote, is_gone=isinstance(error, Gone))
             raise

@@ -26,6 +26,10 @@ def live_stream(sign: str) -> BadClip:
     return BadClip(ErrorCode.UNSUPPORTED_SOURCE, f"{sign}; {_ADVICE}")
 
 
+def is_finished_file(start: bytes) -> bool:
+    return bool(_FINISHED.match(start[:_HEAD_BYTES]))
+
+
 def check_headers(headers: Headers) -> None:
     if headers.get("content-type", "").lower().startswith("multipart/x-mixed-replace"):
         raise live_stream("it is a camera's stream of pictures, which has no end")
@@ -55,7 +59,7 @@ def finite_blocks(reply: Reply, states_size: Callable[[], bool]) -> Iterator[byt
             repeats = repeats or head[:256] in block  # A finished file is being sent in a loop.
         size_bytes, seconds = size_bytes + len(block), time.monotonic() - started
         is_long = size_bytes > MAX_BYTES or seconds > MAX_SECONDS
-        is_suspect = is_long and not is_file and (repeats or not _FINISHED.match(head))
+        is_suspect = is_long and not is_file and (repeats or not is_finished_file(head))
         if is_suspect and not (is_file := states_size()):
             sent = f"{size_bytes / 1e6:.1f} MB and {seconds:.0f} s"
             raise live_stream(f"it states no length and has not ended after {sent}")

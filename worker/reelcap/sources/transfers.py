@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 from reelcap.errors import BadClip, ErrorCode, Postponed, TryAgain
@@ -18,7 +18,11 @@ _RECHECK_SECONDS = 10  # For this long, a file that found no room is taken to ke
 
 
 class Changed(TryAgain):
-    """The server now has another version than the one that this clip began with."""
+    """The server no longer gives the version that this clip began with."""
+
+
+class Gone(Changed):
+    """The link that a redirect led to has stopped working, as one that is for a single use does."""
 
 
 class _Pace:
@@ -65,7 +69,7 @@ class Transfers:
                 written_bytes = copy.written_bytes
                 span = gap if gap != whole and first.takes_ranges else None
                 try:
-                    with self._reply(first, span, is_unread) as reply:
+                    with self._reply(remote, first, span, is_unread) as reply:
                         self._receive(reply, copy, remote, pace, cancelled)
                     if copy.size_bytes and copy.written_bytes == written_bytes:
                         raise TryAgain(f"{remote.host} sent less than it was asked for")
@@ -77,11 +81,19 @@ class Transfers:
                 is_unread = False
 
     @contextmanager
-    def _reply(self, first: Reply, span: range | None, is_unread: bool) -> Iterator[Reply]:
+    def _reply(
+        self, remote: Remote, first: Reply, span: range | None, is_unread: bool
+    ) -> Iterator[Reply]:
         if is_unread:
             yield first
             return
-        with first.remote.get(span or None, first.version) as reply:
+        with ExitStack() as stack:
+            try:
+                reply = stack.enter_context(first.remote.get(span or None, first.version))
+            except BadClip as error:
+                if first.remote is remote:
+                    raise
+                raise Gone(f"the file went away while it was read: {error}") from None
             if not first.version.matches(reply.version):
                 raise Changed("the file changed while it was read")
             yield reply

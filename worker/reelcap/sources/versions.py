@@ -48,10 +48,14 @@ class Versions:
                 reply = self._note(remote, stack.enter_context(remote.get()))
             yield reply
 
-    def doubt(self, remote: Remote) -> None:
-        """Its version counts for nothing until two replies in a row agree on it."""
+    def doubt(self, remote: Remote, is_gone: bool) -> None:
+        """Its version counts for nothing until two replies in a row agree on it.
+
+        One that `is_gone` agrees with none, so the next clip reads the body of its first reply.
+        """
         if seen := self._seen.get(remote.name):
-            self._seen.put(remote.name, replace(seen, is_doubted=True))
+            version = replace(seen.version, is_reliable=not is_gone)
+            self._seen.put(remote.name, replace(seen, version=version, is_doubted=True))
 
     def digest(self, remote: Remote, version: Version) -> str | None:
         key, _, digest = self._record(remote).partition(" ")

@@ -10,13 +10,14 @@ from contextlib import closing
 from functools import partial
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import av
 
 from reelcap.errors import BadClip, ErrorCode
 from reelcap.util.processes import exit_with_parent
 from reelcap.video.cost import Cost
+from reelcap.video.file_view import BytesWanted, FileView
 from reelcap.video.protocol import (
     OnProgress,
     Progress,
@@ -71,6 +72,12 @@ def _is_admitted(cost: Cost, parent: Connection) -> bool:
     return is_admitted
 
 
+def _fetch(parent: Connection, wanted: range) -> range:
+    parent.send(BytesWanted(wanted))
+    present: range = parent.recv()
+    return present
+
+
 def _reporter(parent: Connection) -> OnProgress:
     reported_at = time.monotonic()
 
@@ -91,8 +98,9 @@ def main(connection_fd: int, memory_bytes: int, max_seconds: float) -> None:
     parent = Connection(connection_fd)
     parent.send(Progress(0))  # ready
     while True:
-        request = parent.recv()
-        with open(recv_handle(parent), "rb", buffering=0) as file:
+        request, is_sparse = parent.recv()
+        view = FileView(recv_handle(parent), partial(_fetch, parent) if is_sparse else None)
+        with cast(BinaryIO, view) as file:
             try:
                 for answer in answers(file, request, max_seconds, _reporter(parent)):
                     parent.send(answer)
