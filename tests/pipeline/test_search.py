@@ -1,4 +1,6 @@
 import json
+import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,8 +8,10 @@ import pytest
 from reelcap import Captioner, ClipEvent
 from reelcap.bundles.encoders import CLIP_TEXT, SIGLIP_TEXT
 from reelcap.cli import main
+from reelcap.cli.output_formats import csv_format
 from reelcap.errors import UsageError
-from reelcap.pipeline.search import searchable_segments
+from reelcap.messages import SpeechSegment
+from reelcap.pipeline.result_files import CSV_COLUMNS
 from tests.conftest import CAT, SAMPLES
 from tests.test_captioner import reelcap
 
@@ -63,10 +67,10 @@ def test_search_gives_the_clip_and_the_time(captioner, ffmpeg, tmp_path):
         ("{", "clip_id,", "line 1 is not a line of"),
     ],
 )
-def test_results_that_cannot_be_searched_are_refused(results, tmp_path, old, new, cause):
+def test_results_that_cannot_be_searched_are_refused(captioner, results, tmp_path, old, new, cause):
     (path := tmp_path / "results.jsonl").write_text(results[0].model_dump_json().replace(old, new))
     with pytest.raises(UsageError, match=cause):
-        list(searchable_segments([path]))
+        captioner.search(path, "a cat")
 
 
 @pytest.fixture
@@ -98,6 +102,91 @@ def test_a_query_in_a_script_that_the_tower_cannot_read_gets_no_score(
     with pytest.raises(UsageError, match="the model cannot read"):
         captioner.embed_text(text)
     assert SIGLIP_TEXT.why_unreadable(text) is CLIP_TEXT.why_unreadable("a café, 5 m²") is None
+
+
+@pytest.mark.parametrize("copies", [1, 100])
+def test_what_is_there_fits_and_what_is_not_does_not(captioner, results, copies):
+    many = [r.model_copy(update={"uri": str(n)}) for r in results for n in range(copies)]
+    for name, text in [*TEXTS.items(), ("cat", "cats"), ("coffee", "coffee")]:
+        assert {hit.clip_id for hit in captioner.search(many, text)} == {name}
+    for text in ("giraffe", "a violin", "two men play tennis in the rain"):
+        assert captioner.search(many, text) == []
+    assert [hit.fits for hit in captioner.search(many, "giraffe", 2, only_fits=False)] == [
+        False
+    ] * 2
+
+
+@pytest.mark.usefixtures("two_files")
+def test_the_command_says_when_nothing_fits_and_fails_only_on_request(capsys, caplog):
+    assert main(["search", "a.jsonl", "a cat", "--only-fits"]) == 0
+    assert (" cat: " in capsys.readouterr().out, "nothing fits" in caplog.text) == (True, False)
+    assert main(["search", "a.jsonl", "a giraffe", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["fits"] is False
+    assert "nothing fits" in caplog.text
+    assert main(["search", "a.jsonl", "a giraffe", "--only-fits"]) == 1
+    assert capsys.readouterr().out == ""
+
+
+def test_a_folder_is_searched_at_any_depth_and_a_moment_counts_once(
+    results, tmp_path, monkeypatch, capsys, caplog
+):
+    monkeypatch.chdir(tmp_path)
+    table, (cat, coffee, rocket) = (
+        csv_format([*CSV_COLUMNS, "embedding_version", "embedding"]),
+        results,
+    )
+    packed = rocket.model_copy(update={"segments": [each.packed() for each in rocket.segments]})
+    files = {
+        "one/a.jsonl": cat.model_dump_json(),
+        "one/deep/a.CSV": table.header + table.render(cat) + table.render(coffee),
+        "one/failures.csv": table.header,
+        "one/list.csv": "uri\na.mp4",
+        "two/kafka.json": packed.model_dump_json(),
+    }
+    for name, text in files.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(text)
+    assert main(["search", "one", "two", "a launch pad", "--json"]) == 0
+    first, *others = (json.loads(line)["clip_id"] for line in capsys.readouterr().out.splitlines())
+    assert (first, sorted(others)) == ("rocket", ["cat", "coffee"])
+    assert "passed over one/list.csv" in caplog.text
+    Path("empty").mkdir()
+    assert main(["search", "empty", "a dog"]) == main(["search", "one", "tow/", "a dog"]) == 2
+
+
+def test_captions_and_tags_tell_like_pictures_apart(captioner, results):
+    (scene,) = results[0].segments
+    named = scene.model_copy(update={"caption": "Whiskers waits for the vet"})
+    other = results[0].model_copy(update={"clip_id": "named", "segments": [named]})
+    assert captioner.search([results[0], other], "a cat at the vet")[0].clip_id == "named"
+
+
+def test_what_is_said_is_found_at_its_time_with_or_without_embeddings(captioner, results):
+    said = [SpeechSegment(start_seconds=40, end_seconds=44, text="We left the launch pad early.")]
+    plain = captioner.caption(CAT).model_copy(update={"clip_id": "plain", "speech_segments": said})
+    both = results[2].model_copy(update={"clip_id": "both", "speech_segments": said})
+    hits = captioner.search([*results, plain, both], "a launch pad")
+    assert {hit.clip_id: round(hit.start_seconds) for hit in hits} == {
+        "both": 42,
+        "plain": 42,
+        "rocket": 0,
+    }
+    assert (hits[0].clip_id, hits[0].speech) == ("both", said[0].text)
+
+
+def test_an_older_transcript_with_no_times_is_searched(captioner, results):
+    older = results[0].model_copy(update={"transcript": "The minister resigned on Monday."})
+    (hit,) = captioner.search(older, "minister resigns")
+    assert 0 < hit.start_seconds < hit.end_seconds < 3
+
+
+def test_memory_does_not_grow_with_the_results(captioner, results):
+    captioner.search(results, "a cat")
+    tracemalloc.start()
+    captioner.search((results[0].model_copy(update={"uri": str(n)}) for n in range(1500)), "a cat")
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak_bytes < 1500 * 1024 * 8 / 3
 
 
 def test_a_label_that_cannot_be_read_gets_a_message_and_spares_the_others():

@@ -8,6 +8,7 @@ from reelcap.errors import BadClip, ErrorCode, ReelcapError
 if TYPE_CHECKING:
     from reelcap.captioner import Captioner
     from reelcap.messages import CaptionEvent, ClipEvent, ClipFailure
+    from reelcap.pipeline.search.ranking import Hit
 
 __all__ = [
     "BadClip",
@@ -16,12 +17,13 @@ __all__ = [
     "ClipEvent",
     "ClipFailure",
     "ErrorCode",
+    "Hit",
     "ReelcapError",
 ]
+_MODULES = {"Captioner": ".captioner", "Hit": ".pipeline.search.ranking"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'reelcap' has no attribute {name!r}")
-    module = import_module(".captioner" if name == "Captioner" else ".messages", __name__)
-    return getattr(module, name)
+    return getattr(import_module(_MODULES.get(name, ".messages"), __name__), name)

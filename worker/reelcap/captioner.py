@@ -18,6 +18,8 @@ from reelcap.inference.local import LocalInference
 from reelcap.messages import CaptionEvent, ClipEvent, ClipFailure, Result
 from reelcap.pipeline.pipeline import Pipeline
 from reelcap.pipeline.scheduler import run_in_order
+from reelcap.pipeline.search.collection import Results
+from reelcap.pipeline.search.ranking import Hit, search
 from reelcap.settings import CaptionerSettings
 from reelcap.sources.clip_ids import events_for
 from reelcap.sources.opener import Readable
@@ -103,6 +105,21 @@ class Captioner:
         self._text_tower.check_readable("text", texts)
         vectors = self._engine().inference.encode_texts(texts, self._text_tower)
         return vectors.ravel() if isinstance(text, str) else vectors
+
+    def search(
+        self,
+        results: Results | Iterable[Results],
+        text: str,
+        top: int = 10,
+        only_fits: bool = True,
+    ) -> list[Hit]:
+        """Finds where a text is seen or said, best first. The list is empty if nothing fits.
+
+        It takes files of results, folders of them, and what `caption` and `caption_many` give.
+        """
+        sources = [results] if isinstance(results, str | os.PathLike | Result) else results
+        hits = search(text, sources, top, self._engine().inference.encode_texts)
+        return [hit for hit in hits if hit.fits or not only_fits]
 
     def close(self) -> None:
         self._finalizer()

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
-from pydantic import BaseModel, Json, TypeAdapter, ValidationError
+from pydantic import BaseModel, Json, TypeAdapter, ValidationError, field_validator
 
 from reelcap.errors import UsageError
-from reelcap.messages import CaptionEvent, ClipFailure, Result, SpeechSegment
+from reelcap.messages import CaptionEvent, ClipFailure, Result, SpeechSegment, Tag
 from reelcap.util.display import explain
 from reelcap.util.text_files import MAX_CELL_CHARACTERS, read_lines, read_table, unescape_formula
 
@@ -22,6 +22,7 @@ CSV_COLUMNS = (
 CSV_START, JSON_START = ",".join(CSV_COLUMNS), '{"schema_version":'
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv")
 
+_CSV_TAG_SCORE = 0.7  # CSV gives no scores, and this is a usual one.
 _RESULT: TypeAdapter[Result] = TypeAdapter(Result)
 
 
@@ -37,7 +38,16 @@ class StoredSegment(BaseModel):
     error: str | None = None
     embedding: list[float] | Json[list[float]] | None = None
     embedding_version: str | None = None
+    tags: list[Tag] = []
+    transcript: str | None = None  # It is the whole clip's.
     speech_segments: list[SpeechSegment] | Json[list[SpeechSegment]] = []
+
+    @field_validator("tags", mode="before")
+    @classmethod
+    def _from_cell(cls, tags: object) -> object:
+        if not isinstance(tags, str):
+            return tags
+        return [Tag(tag=name, score=_CSV_TAG_SCORE) for name in tags.split("; ")]
 
 
 def speech_by_segment(result: CaptionEvent) -> list[list[SpeechSegment]]:
@@ -131,10 +141,10 @@ def _from_json(path: Path, lines: Iterable[str]) -> Iterator[tuple[int, StoredSe
                 return
             problem = f"is not a line of `reelcap caption --json`: {explain(error).split('; ')[0]}"
             raise UsageError(f"{path}, line {number} {problem}") from None
-        yield from ((number, segment) for segment in _segments(result))
+        yield from ((number, segment) for segment in segments_of(result))
 
 
-def _segments(result: Result) -> list[StoredSegment]:
+def segments_of(result: Result) -> list[StoredSegment]:
     clip_id, uri = result.clip_id or "", result.uri or ""
     if isinstance(result, ClipFailure):
         return [StoredSegment(clip_id=clip_id, uri=uri, error=result.error.code)]
@@ -144,6 +154,8 @@ def _segments(result: Result) -> list[StoredSegment]:
             uri=uri,
             is_main=segment.caption == result.caption,
             embedding_version=result.embedding_version,
+            tags=segment.tags,
+            transcript=result.transcript,
             speech_segments=said,
             embedding=segment.vector,
             **segment.model_dump(include={"start_seconds", "end_seconds", "caption"}),
