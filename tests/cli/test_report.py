@@ -8,6 +8,7 @@ from playwright.sync_api import sync_playwright
 
 from reelcap import ClipEvent, cli
 from reelcap.cli.report.page import MAX_CLIPS, Report
+from reelcap.messages import SpeechSegment
 from reelcap.settings import DecoderSettings
 from tests.conftest import CAT, SAMPLES, lacking
 
@@ -29,7 +30,7 @@ def browse():
 
         yield browse
         assert not errors
-        assert all(url.startswith("data:") or url.endswith(".html") for url in requests)
+        assert all(url.startswith(("data:", "file:")) for url in requests)
 
 
 def reelcap(*arguments):
@@ -78,9 +79,77 @@ def test_a_long_video_has_a_timeline_and_a_picture_of_each_scene(browse, ffmpeg,
     video = ffmpeg(f"{inputs} -filter_complex concat=4,fps=10 -preset ultrafast", "long.mp4", None)
     assert reelcap("caption", video, "--report", tmp_path / "out.html") == 0
     page = browse(tmp_path / "out.html")
-    assert page.locator(".timeline span").count() == 4
+    assert page.locator(".timeline button").count() == 4
     assert page.locator("figcaption").all_text_contents() == ["00:06", "00:18", "00:30", "00:42"]
     assert len({image.get_attribute("src") for image in page.locator("img").all()[:3]}) == 3
+
+
+def write_report(path, results):
+    with closing(Report(path, len(results), False, DecoderSettings())) as report:
+        for result in results:
+            report.add(ClipEvent(clip_id="a", uri=result.uri), result)
+        report.save()
+    return path
+
+
+def started_at(page):
+    """Waits until the player has played something, and returns where that began."""
+    video = page.locator("video")
+    while not video.evaluate("video => video.played.length"):
+        assert video.is_visible()
+        page.wait_for_timeout(50)
+    return video.evaluate("video => video.played.start(0)")
+
+
+def test_a_local_clip_plays_from_a_segment_or_from_what_is_said(
+    browse, captioner, ffmpeg, tmp_path
+):
+    (folder := tmp_path / "here").mkdir()
+    video = ffmpeg(f"-stream_loop -1 -t 20 -i {CAT} -c copy", f"here/a:b #1?%41 {MARKUP}.mp4", None)
+    cat = captioner.caption(CAT)
+    later = cat.segments[0].model_copy(update={"start_seconds": 3, "end_seconds": 20})
+    said = SpeechSegment(start_seconds=11.5, end_seconds=13, text=MARKUP)
+    fields = {"uri": str(video), "segments": [*cat.segments, later], "speech_segments": [said]}
+    write_report(folder / "out.html", [cat.model_copy(update=fields)])
+
+    page = browse(shutil.copy(folder / "out.html", tmp_path / "alone.html"))
+    for button in (".timeline button", ".strip button", "details:not(.speech) button"):
+        page.locator(button).last.click()
+        assert started_at(page) == pytest.approx(3, abs=0.1)
+    page = browse(folder.rename(tmp_path / "moved") / "out.html")
+    page.get_by_text("Speech").click()
+    page.get_by_label("Play from 00:11").click()
+    assert started_at(page) == pytest.approx(11.5, abs=0.1)
+    assert page.locator(".speech .found").text_content() == MARKUP
+    page.get_by_label("Filter").fill("something else")
+    assert page.locator("video").count() == 0
+
+    page = browse(tmp_path / "alone.html")
+    page.locator(".strip button").first.click()
+    page.get_by_text("cannot be played").wait_for()
+
+
+def test_a_url_is_not_played_and_its_secret_stays_out(browse, captioner, media_server, tmp_path):
+    with closing(Report(out := tmp_path / "out.html", 1, False, DecoderSettings())) as report:
+        event = ClipEvent(clip_id="cat", uri=f"{media_server.url}?sig=hunter2")
+        report.add(event, captioner.caption(event))
+        report.save()
+    assert "hunter2" not in out.read_text()
+    assert browse(out).locator("article button:enabled").count() == 0
+
+
+def test_it_sorts_and_filters_by_confidence(browse, captioner, tmp_path):
+    cat, sure = captioner.caption(CAT), {"half": 0.5, "low": 0.09, "high": 0.996}
+    results = [cat.model_copy(update={"clip_id": n, "confidence": sure[n]}) for n in sure]
+    page = browse(write_report(tmp_path / "out.html", results))
+    orders = {"Least confident first": "low half high", "In input order": "half low high"}
+    for label, names in (orders | {"Most confident first": "high half low"}).items():
+        page.get_by_label("Order").select_option(label=label)
+        assert shown(page) == names.split()
+    page.get_by_label("Least confidence").fill("50")
+    assert shown(page) == ["high", "half"]
+    page.get_by_label("Most confidence").fill("50")
+    assert (shown(page), page.locator("output").inner_text()) == (["half"], "1 of 3 clips")
 
 
 def test_a_window_of_a_video_past_the_limit_has_its_pictures(browse, ffmpeg, tmp_path):

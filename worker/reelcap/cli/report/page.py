@@ -3,11 +3,13 @@
 import base64
 import io
 import logging
+import os
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 import jinja2
 import numpy as np
@@ -16,7 +18,8 @@ from PIL import Image
 from reelcap.errors import ReelcapError, UsageError
 from reelcap.messages import CaptionEvent, ClipEvent, Result, Segment, Video
 from reelcap.settings import DecoderSettings
-from reelcap.sources.opener import SourceOpener
+from reelcap.sources.opener import SourceOpener, local_path
+from reelcap.sources.uris import is_local
 from reelcap.util.atomic_files import check_writable, write_atomically
 from reelcap.util.display import clock_in_seconds, printable
 from reelcap.video.decoder_pool import DecoderPool
@@ -32,6 +35,7 @@ _SIDE, _QUALITY = 192, 60
 @dataclass(frozen=True)
 class Thumbnail:
     time_seconds: float
+    start_seconds: float  # of the segment that it shows
     webp: bytes
     size: tuple[int, int]
 
@@ -48,7 +52,9 @@ def thumbnails(
         log.warning("%s has no thumbnails: %s", printable(caption.clip_id), error)
         return []
     return [
-        Thumbnail(time_seconds, _webp(picture, size), size)
+        Thumbnail(
+            time_seconds, _start_before(time_seconds, caption.segments), _webp(picture, size), size
+        )
         for time_seconds, picture in zip(times, pictures, strict=False)
     ]
 
@@ -67,6 +73,21 @@ def _times(segments: list[Segment]) -> list[float]:
     return sorted((each.start_seconds + each.end_seconds) / 2 for each in longest)
 
 
+def _start_before(time_seconds: float, segments: list[Segment]) -> float:
+    return max(each.start_seconds for each in segments if each.start_seconds <= time_seconds)
+
+
+def _sources(uri: str, page: Path) -> list[str]:
+    """Names a local clip from the page, in case they are moved together, and then in full.
+
+    A URL is left out, since it may hold a secret, and the page asks nothing of the network.
+    """
+    if not is_local(uri):
+        return []
+    path = local_path(uri).resolve()
+    return [quote(os.fsencode(os.path.relpath(path, page.resolve().parent))), path.as_uri()]
+
+
 def _size(video: Video) -> tuple[int, int]:
     scale = _SIDE / max(video.width, video.height)
     return max(1, round(video.width * scale)), max(1, round(video.height * scale))
@@ -83,6 +104,7 @@ class _Card:
     result: Result
     thumbnails: Future[list[Thumbnail]] | None
     references: Sequence[str]
+    sources: list[str]
 
 
 class Report:
@@ -97,11 +119,12 @@ class Report:
         self._threads = ThreadPoolExecutor(self._decoders.size)
 
     def add(self, event: ClipEvent, result: Result, references: Sequence[str] = ()) -> None:
-        pictures = None
+        pictures, sources = None, []
         if isinstance(result, CaptionEvent):
             work = (event.uri, result, self._decoders, self._cancelled)
             pictures = self._threads.submit(thumbnails, *work)
-        self._cards.append(_Card(result, pictures, references))
+            sources = _sources(event.uri, self._path)
+        self._cards.append(_Card(result, pictures, references, sources))
 
     def save(self, scores: Mapping[str, float] = {}) -> None:
         environment = jinja2.Environment(
