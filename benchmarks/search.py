@@ -112,7 +112,8 @@ def said_figures() -> dict[str, object]:
         for kind, text, seconds in said:
             hit = first_hit(text, results)
             is_found = hit.fits and hit.speech and hit.clip_id == clip_id
-            errors[kind].append(abs(hit.start_seconds - seconds) if is_found else np.inf)
+            for name in (kind, f"voice {VOICES[int(clip_id) % len(VOICES)]}"):
+                errors[name].append(abs(hit.start_seconds - seconds) if is_found else np.inf)
     return {
         "sound": f"synthetic: flite's voices, {SNR_DB} dB over noise or music",
         "minutes": round(sum(result.video.duration_seconds for result in results) / 60, 1),
@@ -121,7 +122,7 @@ def said_figures() -> dict[str, object]:
             kind: {
                 f"within {NEAR_SECONDS} s": _share([error <= NEAR_SECONDS for error in each]),
                 "found at another time": sum(NEAR_SECONDS < error < np.inf for error in each),
-                "median error_seconds": round(median(each), 2),
+                "median error_seconds if found": round(median(filter(np.isfinite, each)), 2),
             }
             for kind, each in errors.items()
         },
