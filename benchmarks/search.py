@@ -5,6 +5,7 @@ import random
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from statistics import fmean, median
@@ -65,6 +66,16 @@ def figures_of(
     return {name: _share(values) for name, values in sorted(outcomes.items())}
 
 
+def also_in(folder: Path, queries: list[LabelledQuery]) -> Iterator[LabelledQuery]:
+    """A clip shows a subject or a concept if its captions name it. A caption has one right clip."""
+    said = defaultdict(set)
+    for _, row in read_table(folder / "captions.csv", ["clip_id", "caption"]):
+        said[row["clip_id"]] |= content_words(row["caption"])
+    for query in queries:
+        words = content_words(query.concept or (query.text if query.is_short else ""))
+        yield replace(query, clip_ids=query.clip_ids | {c for c in said if words & said[c]})
+
+
 def seen_figures(folder: Path, others: list[Path], model: str) -> dict[str, object]:
     results, queries = captioned(Dataset.load(folder).clips, model=model), list(queries_for(folder))
     first_hit, shuffled = first_hit_finder(), random.Random(0).sample(results, len(results))
@@ -74,12 +85,9 @@ def seen_figures(folder: Path, others: list[Path], model: str) -> dict[str, obje
         f"{len(results)} clips": figures_of(queries, [results], first_hit),
     }
     if others:
-        results += [r for each in others for r in captioned(Dataset.load(each).clips, model=model)]
-        tables = (read_table(each / "captions.csv", ["caption"]) for each in others)
-        said = {w for table in tables for _, row in table for w in content_words(row["caption"])}
-        queries = [
-            q for q in queries if q.is_of_a_clip or said.isdisjoint(content_words(q.concept))
-        ]
+        for other in others:
+            results += captioned(Dataset.load(other).clips, model=model)
+            queries = list(also_in(other, queries))
         figures[f"{len(results)} clips"] = figures_of(queries, [results], first_hit)
     return figures
 

@@ -23,7 +23,7 @@ from reelcap.util.text_files import read_table
 
 USUAL_TEXTS = 256
 COLLECTIONS = 40
-FALSE_FITS_PER_MISS = 2  # To be told that nothing fits, when something does, is the worse error.
+FALSE_FITS_PER_MISS = 3  # To be told that nothing fits, when something does, is the worse error.
 BREVITY, OFFSET = map(Signals._fields.index, ("brevity", "offset"))
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import BaseModel, Json, TypeAdapter, ValidationError, field_validator
 
 from reelcap.errors import UsageError
-from reelcap.messages import CaptionEvent, ClipFailure, Result, SpeechSegment, Tag
+from reelcap.messages import CaptionEvent, ClipFailure, Result, Seconds, SpeechSegment, Tag
 from reelcap.util.display import explain
 from reelcap.util.text_files import MAX_CELL_CHARACTERS, read_lines, read_table, unescape_formula
 
@@ -31,8 +31,8 @@ class StoredSegment(BaseModel):
 
     clip_id: str = ""
     uri: str = ""
-    start_seconds: float = 0
-    end_seconds: float = 0
+    start_seconds: Seconds = 0
+    end_seconds: Seconds = 0
     caption: str | None = None
     is_main: bool = False  # Only JSON says which segment has the clip's own caption.
     error: str | None = None
