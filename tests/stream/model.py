@@ -1,6 +1,5 @@
 """A model of the broker, and of what the worker's loop does with `InFlight`."""
 
-import time
 from concurrent.futures import Future
 from threading import Event
 
@@ -17,7 +16,7 @@ class Broker:
 
     def __init__(self, *partitions):
         self.keys = [p if isinstance(p, dict) else dict(enumerate(p)) for p in partitions]
-        self.stored, self.published, self.sent_at = {}, [], {}
+        self.stored, self.published = {}, []
 
     def checkpoint(self, partition):
         return (
@@ -27,9 +26,7 @@ class Broker:
     def record(self, partition, offset):
         key = str(self.keys[partition][offset])
         value = None if key.isupper() else b"{}"
-        sent_ms = round(1000 * self.sent_at.get((partition, offset), time.time() - 60))
-        where = {"partition": partition, "offset": offset, "timestamp_ms": sent_ms}
-        return Record("", key.lower().encode(), value, **where)
+        return Record("", key.lower().encode(), value, partition=partition, offset=offset)
 
     def apply(self, commit):
         self.published += [message.key for message in commit.messages]

@@ -1,7 +1,5 @@
 """Which records run when, against a model of the broker."""
 
-import time
-
 import pytest
 
 from reelcap.errors import Postponed, ServiceCrashed, ServiceDown, TryAgain
@@ -40,8 +38,8 @@ def test_a_long_video_yields_to_short_clips_but_is_not_starved():
 
 def test_a_new_clip_does_not_wait_for_a_backfill():
     replica = started(broker := Broker(range(1000), range(1000)))
-    replica.work(10)
-    broker.keys[1][1000], broker.sent_at[1, 1000] = "live", time.time()
+    replica.work(10, seconds=1)
+    broker.keys[1][1000] = "live"
     replica.work(3)
     assert 1000 in broker.results(1)
     assert len(broker.published) < 50
