@@ -98,7 +98,7 @@ def main() -> None:
                     deployment.send(*(event(f"old-{n}", clip) for n, clip in archive))
                     plan = plan[: len(plan) // 3]
                 figures[name] = measure(deployment, plan) | {"all_results": deployment.read() - 48}
-        figures["failing"]["requests_to_the_failing_host"] = failing.requests
+        figures["failing"]["requests_to_the_failing_host"] = len(failing.requests)
     ratio = figures["failing"]["p99_seconds"] / figures["clean"]["p99_seconds"]
     report.save(
         "delays", {"clips_per_second": arguments.rate, **figures, "p99_ratio": round(ratio, 2)}

@@ -18,7 +18,7 @@ from benchmarks import report, tally
 from harness.clusters import Cluster, ClusteredStack
 from harness.deployment import Deployment, Replica, until
 from harness.fixtures import other_bundle, still_clip
-from harness.origin import Origin
+from harness.origin import Origin, flapping
 from harness.services import Service, Stack
 
 REPLICAS = 3
@@ -34,10 +34,6 @@ COMMON_FAULTS = {  # and how often each is drawn
     "restart_triton": 2,
     "restart_redis": 2,
 }
-
-
-def flapping() -> int:
-    return 200 if time.monotonic() % 60 < 30 else 503
 
 
 class FaultRun:
@@ -186,7 +182,7 @@ def run_faults(
     settings = {"media_roots": folder / "media", "session_timeout_seconds": SESSION_SECONDS}
     with (
         kind(folder, "--model-store", folder / "store") as stack,
-        Origin(folder / "media", flapping) as flaky,
+        Origin(folder / "media", flapping(60)) as flaky,
         Origin(folder / "media", lambda: 503) as down,
         Deployment(folder, stack.environment, decoders=1, **settings) as deployment,
     ):

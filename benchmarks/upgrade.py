@@ -19,7 +19,7 @@ from benchmarks import report, tally
 from harness import services
 from harness.deployment import Deployment, Replica, until
 from harness.fixtures import still_clip
-from harness.origin import Origin
+from harness.origin import Origin, flapping
 from harness.services import REELCAP, ROOT, Stack
 
 REPLICAS = 3
@@ -83,10 +83,6 @@ def install(commit: str, folder: Path) -> list[str]:
     return ["env", "-u", "PYTHONPATH", str(folder / "venv/bin/python"), "-c", entry]
 
 
-def flapping() -> int:
-    return 200 if time.monotonic() % 20 < 10 else 503
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commit", nargs="?", default="0fc9e76")
@@ -102,7 +98,7 @@ def main() -> int:
         with (
             stack,
             second,
-            Origin(media, flapping) as origin,
+            Origin(media, flapping(20)) as origin,
             Deployment(
                 folder, stack.environment, allowed_hosts=origin.host, **settings
             ) as deployment,

@@ -24,6 +24,7 @@ settings.load_profile("seeded")
 for name in [name for name in os.environ if name.startswith(("REELCAP_", "AWS_"))]:
     if name != "REELCAP_CACHE_DIR":
         del os.environ[name]
+os.environ["no_proxy"] = ",".join([os.environ.get("no_proxy", ""), "127.0.0.1", "localhost"])
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull)
 os.environ.update(AWS_SHARED_CREDENTIALS_FILE=os.devnull)
 
