@@ -41,6 +41,12 @@ def test_a_download_waits_for_room_in_the_budget(origin, copies):
     assert not copies()
 
 
+def test_a_file_that_takes_the_whole_budget_leaves_room_for_small_ones(origin):
+    sources = worker(origin, budget_bytes=MB)
+    with sources.open(origin.put("large", bytes(MB)), RUNNING):
+        assert read(sources, origin.put("small", b"clip")) == b"clip"
+
+
 def test_files_over_the_budget_are_fetched_one_at_a_time(origin):
     sources = worker(origin, budget_bytes=MB)
     with sources.open(origin.put("a", bytes(2 * MB)), RUNNING) as media:

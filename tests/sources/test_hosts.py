@@ -116,6 +116,17 @@ def test_no_clip_is_given_up_without_a_try_of_its_own(origin, clock):
     assert read(sources, good) == b"clip"
 
 
+def test_a_url_that_has_recovered_gets_a_try_among_many_that_have_not(sources, origin, clock):
+    recovered = origin.put("recovered.mp4", b"clip")
+    origin.intercept = lambda request: request.answer(503)
+    failure(sources, recovered)
+    origin.intercept = lambda request: "broken" in request.path and request.answer(503)
+    for number in range(16):
+        clock.now += 10
+        failure(sources, origin.url(f"broken{number}.mp4"))
+    assert read(sources, recovered) == b"clip"
+
+
 @pytest.mark.parametrize(
     ("name", "limit"), [("{}.mp4", hosts.MAX_PER_HOST), ("a.mp4?sig={}", hosts.MAX_PER_URL)]
 )

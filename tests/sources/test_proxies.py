@@ -118,3 +118,10 @@ def test_a_proxy_of_another_kind_is_named_as_the_fault(origin, monkeypatch):
     monkeypatch.setenv("http_proxy", f"socks5://me:secret@{origin.host}")
     with pytest.raises(DeploymentFault, match=r"^http_proxy must be of the form http://host:port$"):
         read(SourceOpener(Trust([], [origin.host])), origin.url("a.mp4"))
+
+
+def test_a_name_that_ends_in_a_dot_does_not_get_round_the_proxy(proxy):
+    proxy.intercept = lambda request: request.answer(403)
+    with pytest.raises(BadClip):
+        read(SourceOpener(), "http://localhost./a.mp4")
+    assert len(proxy.requests) == 1

@@ -54,11 +54,12 @@ class Replica:
     def __init__(self, broker, name="a", limits=LIMITS):
         self.broker, self.name, self.now = broker, name, 0.0
         self.in_flight = InFlight(self, limits, clock=lambda: self.now)
-        self.jobs, self.positions, self.reply_bytes = {}, {}, 0
+        self.jobs, self.positions, self.reply_bytes, self.starts = {}, {}, 0, 0
 
     def start(self, record, retries):
         place = (record.partition, record.offset)
         assert place not in self.jobs
+        self.starts += 1
         self.jobs[place] = FakeJob(lambda: self.jobs.pop(place, None))
         return self.jobs[place]
 

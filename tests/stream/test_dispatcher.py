@@ -60,6 +60,33 @@ def test_of_records_that_met_one_obstacle_one_at_a_time_tries_again(error):
     assert (len(broker.results(0)), replica.status.pauses) == (101, [])
 
 
+@pytest.mark.parametrize("fate", ["hangs", "is refused again"])
+def test_the_first_record_of_a_queue_does_not_hold_up_the_rest(fate):
+    replica, error = started(broker := Broker(range(20))), ServiceDown("no mount")
+    replica.work(10, errors=dict.fromkeys(((0, n) for n in range(20)), error), seconds=0)
+    stuck = {"hanging": [(0, 0)]} if fate == "hangs" else {"errors": {(0, 0): error}}
+    replica.work(100, seconds=0.2, **stuck)
+    assert sorted(broker.results(0)) == list(range(1, 20))
+
+
+def test_slow_downloads_block_no_partition_after_a_death():
+    broker = Broker(range(100))
+    started(broker)
+    replica, slow = started(broker, "heir"), [(0, n) for n in range(40)]
+    for _ in range(100):
+        replica.work(1, hanging=slow)
+        for job in replica.jobs.values():
+            job.wait = Wait("source", "", -1)
+    assert broker.checkpoint(0).attempts.is_watched
+    assert sorted(broker.results(0)) == list(range(40, 100))
+
+
+def test_a_sleeping_retry_keeps_no_frame_of_its_job():
+    replica, error = started(Broker("a")), TryAgain("cut off", 30)
+    replica.work(2, errors={(0, 0): error})
+    assert (replica.status.waits.counts["source"], error.__traceback__) == (1, None)
+
+
 @pytest.mark.parametrize("poison", [(0, 0), (0, 2), (1, 3)])
 @pytest.mark.parametrize("kills_after_seconds", [0, 100])
 def test_only_the_clip_that_kills_workers_is_blamed(poison, kills_after_seconds):

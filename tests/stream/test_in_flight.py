@@ -148,10 +148,12 @@ def test_past_the_byte_limit_only_partitions_under_their_share_fetch():
     assert (replica.positions[0], replica.in_flight.partitions_with_room()) == (6, {1})
 
 
-def test_results_that_wait_for_their_key_stay_within_the_byte_limit():
-    replica = started(broker := Broker("ab" * 50), limits=Limits(3, 32, held_bytes=10**6))
+def test_results_that_wait_for_their_key_stay_within_the_byte_limit_and_stop_no_other():
+    broker = Broker([*"ab" * 50, *range(50)])
+    replica = started(broker, limits=Limits(3, 32, held_bytes=10**6))
     replica.reply_bytes = 10**5
-    replica.work(50, hanging=[(0, 0), (0, 1)])
-    assert replica.status.waits.counts["slot"] > 50
+    replica.work(100, hanging=[(0, 0), (0, 1)])
+    assert broker.results(0) == list(range(100, 150))
+    assert replica.starts < 50 + 10
     replica.work(200)
-    assert sorted(broker.results(0)) == list(range(100))
+    assert sorted(broker.results(0)) == list(range(150))

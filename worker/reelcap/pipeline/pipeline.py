@@ -10,7 +10,7 @@ from weakref import WeakSet
 
 from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.cache.stores import Store
-from reelcap.errors import BadClip, DeploymentFault, ErrorCode, Postponed, TryAgain
+from reelcap.errors import BadClip, DeploymentFault, ErrorCode, Postponed, ServiceDown, TryAgain
 from reelcap.inference import Inference
 from reelcap.messages import CaptionEvent, ClipEvent, ClipFailure, Result
 from reelcap.pipeline.retries import Retries
@@ -130,6 +130,10 @@ class Pipeline:
             except TryAgain as error:
                 delay_seconds = retries.delay_seconds(error, self._settings.source_retry_seconds)
                 raise TryAgain(str(error), delay_seconds) from None
+            except (Postponed, ServiceDown) as error:
+                if not isinstance(error, Postponed) or error.resource != "source":
+                    retries.give_up_at = None  # This wait is not the source's doing.
+                raise
 
 
 @contextmanager

@@ -96,7 +96,8 @@ def _refusal_by_proxy(status: int, url: Url) -> Exception:
 def _proxy_for(url: Url) -> Url | None:
     proxies = getproxies_environment()
     value = proxies.get(str(url.scheme))
-    if not value or any(_is_exempt(url, entry) for entry in proxies.get("no", "").split(",")):
+    exempt = proxies.get("no", "").replace(",", " ").split()
+    if not value or any(_is_exempt(url, entry) for entry in exempt):
         return None
     with suppress(LocationValueError):
         proxy = parse_url(value if "://" in value else f"http://{value}")
@@ -107,7 +108,7 @@ def _proxy_for(url: Url) -> Url | None:
 
 def _is_exempt(url: Url, no_proxy_entry: str) -> bool:
     """An entry is *, a network, or a domain with or without a port."""
-    (host, port), entry = _address(url), no_proxy_entry.strip().lower()
+    (host, port), entry = _address(url), no_proxy_entry.lower()
     with suppress(ValueError):
         return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
     suffix = f".{entry.lstrip('*.')}"

@@ -130,6 +130,11 @@ class DiskCache:
         sizes = [each.reserved_bytes for each in others]
         if size_bytes > free_bytes + on_disk - sum(sizes):
             return Postponed(f"TMPDIR has no room for {files}", "disk")
+        # Small files are sure of a little room, since large ones may hold the budget for hours.
+        sure_bytes = self._budget_bytes // 8
+        small = [size for size in [*sizes, size_bytes] if size <= sure_bytes // 4]
+        if size_bytes in small and sum(small) <= sure_bytes:
+            return None
         # One file that is larger than the budget may lie beside it, or a stream would starve it.
         if size_bytes > self._budget_bytes:
             is_full = max(sizes, default=0) > self._budget_bytes

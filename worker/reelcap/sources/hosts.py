@@ -33,6 +33,7 @@ _FAILURES_TO_OPEN = 3
 _LONGEST_BACKOFF_SECONDS = 10
 _PROBE_SECONDS = 0.5  # This is the wait for another clip's probe.
 _LONGEST_PATIENCE_SECONDS = 30
+_REST_PERIODS = 4  # A URL that has failed waits this many more before its next try of its own.
 
 
 @dataclass
@@ -119,8 +120,6 @@ class Hosts:
         if (wait := host.wait_seconds()) <= 0:
             return 0
         url = self._urls.get(remote.name) or self._urls.put(remote.name, _Circuit())
-        if url.failures:
-            return wait
         own_try_at = max(url.since + self._patience_seconds, host.asked_until)
         return min(wait, own_try_at - time.monotonic())
 
@@ -148,4 +147,5 @@ class Hosts:
             elif not was_open:
                 log.warning("backing off from %s: %s", remote.host, error)
             url.record_failure(error, opens_now=error.after_seconds > 0)
+            url.since = time.monotonic() + _REST_PERIODS * self._patience_seconds
             return max(error.after_seconds, max(url.probe_at, host.probe_at) - time.monotonic())

@@ -21,6 +21,7 @@ from reelcap.util.outages import backoff_seconds
 
 _BACKLOG_SECONDS = 2  # Records that are so far behind the newest are a backlog.
 _TRITON_PAUSE_SECONDS = 0.5
+_COSTLY_SECONDS, _LONGEST_SLEEP_SECONDS = 0.5, 100
 _SETTLE_SECONDS = 2  # Other jobs get this long to end or be held, before a suspect starts.
 _ALONE_SECONDS = 5  # It is four times as long after each death, so that a late crash is found too.
 _SUSPECT_SPREAD_SECONDS = 15
@@ -63,8 +64,9 @@ class Dispatcher:
     def to_name(self, number: int) -> list[int]:
         """Returns the offsets in a partition that run, or that wait only to be named."""
         suspect = self.isolation.suspect if self.isolation else None
-        entries = (entry for entry in self.slots if entry.job or suspect in (None, entry))
-        return [entry.offset for entry in entries if entry.record.partition == number]
+        entries = [entry for entry in self.slots if entry.job or suspect in (None, entry)]
+        entries.sort(key=_is_waiting)  # If not all can be named, these are the least to blame.
+        return [entry.offset for entry in entries if entry.record.partition == number][:MAX_NAMED]
 
     def collect(self, partitions: Partitions) -> None:
         """Takes the outcomes of jobs that have ended. A bug in one is raised here."""
@@ -90,8 +92,8 @@ class Dispatcher:
         if not (marked or is_draining or now < self._paused_until):
             room = self.slots.room(now)
             while room > 0 and not self.isolation and (entry := self._next(claimed)):
-                room -= 1
                 self._activate(claimed[entry.record.partition], entry)
+                room -= entry.state is State.ACTIVE
         if self.isolation:
             suspect = self.isolation.suspect
             if marked == [(suspect.record.partition, suspect.offset)] and not suspect.job:
@@ -105,7 +107,7 @@ class Dispatcher:
 
     def _next(self, claimed: Partitions) -> PendingRecord | None:
         """Takes the oldest record. Behind a backlog, every other turn goes to the newest."""
-        named = Counter(entry.record.partition for entry in self.slots)
+        named = Counter(entry.record.partition for entry in self.slots if not _is_waiting(entry))
         ready = [
             partition.ready
             for number, partition in claimed.items()
@@ -121,10 +123,10 @@ class Dispatcher:
         return newest if self._is_newests_turn and is_backlog and not is_crowded else oldest
 
     def _has_room(self, partition: PartitionState, named: int) -> bool:
-        """When results pile up, only records that earlier results may be waiting for can start."""
+        """When results cannot be committed, only records that they may be waiting for can start."""
         if partition.attempts.is_watched and named >= MAX_NAMED:
             return False
-        is_full = partition.reply_bytes > self._max_reply_bytes
+        is_full = partition.left_out and partition.reply_bytes > self._max_reply_bytes
         return not is_full or partition.ready[0].offset < partition.last_finished
 
     def _activate(self, partition: PartitionState, entry: PendingRecord) -> None:
@@ -132,7 +134,11 @@ class Dispatcher:
         if deaths_alone >= DEATHS_BEFORE_BLAME:
             self._blame(partition, entry, "the worker")
             return
+        if partition.reply_bytes > self._max_reply_bytes and not partition.is_next_of_key(entry):
+            partition.set_state(entry, State.BLOCKED)  # Its result would only join the pile.
+            return
         partition.set_state(entry, State.ACTIVE)
+        entry.started_at = self._clock()
         self.slots.add(entry)
         if max(_deaths(partition, entry), entry.crashes) >= DEATHS_BEFORE_SUSPICION:
             self.isolation = _Isolation(entry, self._clock() + _SETTLE_SECONDS)
@@ -147,17 +153,25 @@ class Dispatcher:
         self, partition: PartitionState, entry: PendingRecord, job: Job[Result] | Job[None]
     ) -> None:
         now = self._clock()
-        entry.job, entry.was_tried = None, True
+        was_tried, entry.job, entry.was_tried = entry.was_tried, None, True
         partition.set_state(entry, State.PARKED)
         try:
             replies = self._handler.replies(entry.record, job.outcome.result())
         except TryAgain as error:
+            entry.crashes = min(entry.crashes, 1)  # Or each of its tries would stop all others.
             self.parking.sleep(entry, error, now + error.after_seconds)
+        except Postponed as error:
+            entry.crashes = min(entry.crashes, 1)
+            # A source with no validators is downloaded again for each look at the decoders.
+            if was_tried and (spent := now - entry.started_at) > _COSTLY_SECONDS:
+                self.parking.sleep(entry, error, now + min(20 * spent, _LONGEST_SLEEP_SECONDS))
+            else:
+                self.parking.enqueue(entry, error, now)
         except ServiceCrashed as error:
             self._count_crash(partition, entry, error)
-        except (Postponed, ServiceDown) as error:
+        except ServiceDown as error:
             self.parking.enqueue(entry, error, now)
-            if isinstance(error, ServiceDown) and error.culprit == "triton":
+            if error.culprit == "triton":
                 self._paused_until = now + _TRITON_PAUSE_SECONDS  # Every clip would meet it.
         else:
             self.parking.note_passed(entry)
@@ -189,6 +203,10 @@ class Dispatcher:
 
 def _deaths(partition: PartitionState, entry: PendingRecord) -> int:
     return 0 if entry.was_tried else partition.attempts.deaths.get(entry.offset, 0)
+
+
+def _is_waiting(entry: PendingRecord) -> bool:
+    return bool(entry.job and entry.job.wait)
 
 
 def _may_start(partition: PartitionState | None, entry: PendingRecord) -> bool:

@@ -14,7 +14,16 @@ log = logging.getLogger(__name__)
 
 Phase = Literal["joining", "working", "draining"]
 
-WAIT_CAUSES = (*get_args(Resource), "triton", "service", "slot", "key", "commit", "suspect")
+WAIT_CAUSES = (
+    *get_args(Resource),
+    "triton",
+    "service",
+    "slot",
+    "key",
+    "commit",
+    "memory",
+    "suspect",
+)
 STUCK_SECONDS = 180  # longer than one turn of the loop can wait for Kafka, or by default Triton
 NO_PROGRESS_SECONDS = 60
 _NOTABLE_SECONDS = 3  # A shorter wait gets no log line, nor does a shorter break in one.
@@ -68,7 +77,7 @@ class Health:
         self.pause_counts: Counter[Culprit] = Counter()
 
     def update(self, phase: Phase, status: Status) -> None:
-        """Call on every turn of the loop, whatever it is waiting for."""
+        """Call a few times a second, whatever the loop is waiting for."""
         pauses = {error.culprit: str(error) for error in status.pauses}
         self.pause_counts.update(pauses.keys() - self.pauses.keys())
         self._phase, self.pauses, self.status = phase, pauses, status

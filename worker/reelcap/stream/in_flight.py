@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 
-from reelcap.stream.attempts import MAX_NAMED, Attempts
+from reelcap.stream.attempts import Attempts
 from reelcap.stream.checkpoints import MAX_DONE_CHARACTERS, Checkpoint
 from reelcap.stream.dispatcher import Dispatcher, Handler
 from reelcap.stream.health import Backlog, Status, Waits
@@ -155,8 +155,10 @@ class InFlight:
         )
         waits.add("key", "an earlier record of the same key is unfinished", behind - left_out)
         waits.add("commit", "a commit's metadata cannot list more unfinished offsets", left_out)
+        full = len(self._verified.keys() - self.partitions_with_room())
+        waits.add("memory", "max_held_bytes is used up, so newer records are not yet read", full)
         held = sum(len(each.pending) for each in partitions)
-        if held <= waits.counts["source"] + behind:  # No replica could do any better.
+        if held <= waits.counts["source"] + waits.counts["key"]:  # No replica could do any better.
             dispatcher.progress_at = self._clock()
         backlogs = {n: _backlog(each) for n, each in self._partitions.items() if each.pending}
         ahead = sum(end - start for each in partitions for start, end in each.committed.done[1:])
@@ -170,7 +172,7 @@ class InFlight:
             partition.watched_since = now
         is_recent = now < partition.watched_since + _WATCH_SECONDS
         is_watched = attempts.is_watched and bool(is_recent or attempts.deaths)
-        named = active[:MAX_NAMED] if is_watched else attempts.running.intersection(active)
+        named = active if is_watched else attempts.running.intersection(active)
         state = {
             "is_watched": is_watched,
             "running": frozenset(named),

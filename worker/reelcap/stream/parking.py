@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import random
 from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from reelcap.stream.pending import PendingRecord, State
 from reelcap.util.outages import backoff_seconds
 
 _RELEASE_SECONDS, _PROBE_SECONDS = 0.1, 1.0
+_WAKINGS_PER_SECOND = 100  # Many sleepers sleep for longer, or their retries would fill the cores.
 
 
 @dataclass(eq=False)
@@ -34,13 +36,15 @@ class Parking:
 
     def sleep(self, entry: PendingRecord, error: ReelcapError, until: float) -> None:
         self.note_passed(entry)
+        error.__traceback__ = error.__context__ = error.__cause__ = None  # They hold whole blocks.
+        until += random.uniform(0, len(self._sleepers) / _WAKINGS_PER_SECOND)
         heapq.heappush(self._sleepers, (until, next(self._tickets), entry, error))
 
     def enqueue(self, entry: PendingRecord, error: Postponed | ServiceDown, now: float) -> None:
+        """A record that is refused again goes to the back, since the next may need less room."""
         queue = self._queues.setdefault(str(error), _Queue(error))
-        was_released = self._released.pop(entry, None) is queue
-        queue.entries.appendleft(entry) if was_released else queue.entries.append(entry)
-        if was_released or not queue.refusals:
+        queue.entries.append(entry)
+        if self._released.pop(entry, None) is queue or not queue.refusals:
             queue.refusals, queue.credit = queue.refusals + 1, 0
             longest_seconds = 5 if isinstance(error, ServiceDown) else _PROBE_SECONDS
             queue.due_at = now + backoff_seconds(queue.refusals, longest_seconds)
@@ -56,9 +60,7 @@ class Parking:
                 yield entry
         self._released = {e: q for e, q in self._released.items() if e.state is not State.DROPPED}
         for message, queue in list(self._queues.items()):
-            # A failing service may be slow to say so, but a lack of room shows at once.
-            is_probing = isinstance(queue.error, ServiceDown) and queue in self._released.values()
-            if now >= queue.due_at and not (is_probing and queue.refusals):
+            if now >= queue.due_at:
                 queue.credit = max(1, queue.credit)
             yield from self._release(queue, now)
             if not queue.entries and queue not in self._released.values():

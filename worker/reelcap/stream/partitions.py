@@ -79,6 +79,9 @@ class PartitionState:
         self.states[state] += 1
         entry.state = state
 
+    def is_next_of_key(self, entry: PendingRecord) -> bool:
+        return entry is next(e for e in self._by_key[entry.key] if e.state is not State.FINISHED)
+
     def finish(self, entry: PendingRecord, replies: list[Message]) -> None:
         entry.replies = replies
         self.reply_bytes += entry.reply_bytes

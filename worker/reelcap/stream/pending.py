@@ -33,6 +33,7 @@ class PendingRecord:
     job: Job[Result] | Job[None] | None = None
     replies: list[Message] = field(default_factory=list)
     retries: Retries = field(default_factory=Retries)
+    started_at: float = 0.0
     was_tried: bool = False  # An attempt at it has ended in this process.
     isolations: int = 0  # Times that it has outlasted its time alone.
     crashes: int = 0  # Times in a row that Triton went down on the same input of it.

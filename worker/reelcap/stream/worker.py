@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 
 _COMMIT_EVERY_SECONDS = 0.25  # while clips run; an idle worker commits at once
 _BUSY_WAIT_SECONDS, _IDLE_WAIT_SECONDS = 0.1, 0.2
-_PING_EVERY_SECONDS = 10
+_PING_EVERY_SECONDS, _REPORT_EVERY_SECONDS = 10, 0.2
 _POLLS_PER_STEP = 4  # Reading ahead through a backlog must not keep results waiting.
 
 _CLIPS = Counter("reelcap_clips", "Committed results", ["outcome"], registry=REGISTRY)
@@ -60,7 +60,7 @@ class Worker:
         self._consumer: InputConsumer | None = None
         self._group: ConsumerGroupMetadata | None = None  # Offsets were last verified in it.
         self._member_id = ""  # a new one means that we were evicted
-        self._committed_at = self._answered_at = time.monotonic()
+        self._committed_at = self._answered_at = self._reported_at = time.monotonic()
         self._has_just_committed = False  # A commit may let more work start.
         self._results, self._breaker = 0, CircuitBreaker(longest_seconds=2)
         self._outage = Outage("Kafka is back")
@@ -100,7 +100,11 @@ class Worker:
                 self._outage.report(f"paused: {error}")
                 self._pause = [error]
             time.sleep(self._breaker.open_seconds)
-        status = self._in_flight.status()
+        if time.monotonic() > self._reported_at + _REPORT_EVERY_SECONDS:
+            self._report(is_draining)
+
+    def _report(self, is_draining: bool) -> None:
+        status, self._reported_at = self._in_flight.status(), time.monotonic()
         for pause in status.pauses:
             self._service_outage.report(f"paused: {pause}")
         if not (status.pauses or status.waits.counts["service"]):

@@ -148,7 +148,7 @@ class DecoderPool:
     def _wait_for_turn(self, cancelled: threading.Event) -> None:
         self._queue.append(ticket := object())
         try:
-            while not (self._queue[0] is ticket and self._has_room()):
+            while not (self._queue[0] is ticket and self._has_room(is_fetching=False)):
                 stop_if(cancelled)
                 self._changed.wait(TICK_SECONDS)
         finally:
@@ -159,16 +159,16 @@ class DecoderPool:
         """These have a share of their own, so that a slow host holds up no other decoding."""
         reason = "other windows of large remote files are being decoded"
         postpone_at = time.monotonic() + _SLOW_SECONDS
-        while sum(d.is_fetching and not d.cost.tier for d in self._busy_since) >= self.size:
+        while not self._has_room(is_fetching=True):
             stop_if(cancelled)
             if self._may_postpone and time.monotonic() > postpone_at:
                 raise Postponed(reason, "decoder")
             with waiting("decoder", reason):
                 self._changed.wait(TICK_SECONDS)
 
-    def _has_room(self) -> bool:
+    def _has_room(self, is_fetching: bool) -> bool:
         busy = self._busy_since.items()
-        starts = [since for each, since in busy if not (each.cost.tier or each.is_fetching)]
+        starts = [since for d, since in busy if d.is_fetching == is_fetching and not d.cost.tier]
         slow = sum(since < time.monotonic() - _SLOW_SECONDS for since in starts)
         return len(starts) < self.size + min(slow, self.size * _SLOW_DECODERS_PER_CORE)
 
