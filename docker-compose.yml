@@ -1,5 +1,6 @@
 # CPU:  docker compose up --scale worker=2
 # GPU:  docker compose --profile gpu up --scale triton=0 --scale worker=2
+# Live: REELCAP_WATCH_SOURCES="door=rtsp://... yard=rtsp://..." docker compose --profile watch up
 # Workers see the folder $MEDIA (default: ./samples) as /media.
 
 x-triton: &triton
@@ -69,13 +70,29 @@ services:
     depends_on: [kafka, redis]
     volumes:
       - ${MEDIA:-./samples}:/media:ro
+      - spool:/spool:ro
     environment:
       REELCAP_KAFKA_BOOTSTRAP: kafka:19092
       REELCAP_TRITON_URL: triton:8001
       REELCAP_REDIS_URL: redis://redis:6379
-      REELCAP_MEDIA_ROOTS: /media
+      REELCAP_MEDIA_ROOTS: /media,/spool
+
+  watch:
+    build: .
+    profiles: [watch]
+    command: [watch, --spool, /spool]
+    init: true
+    restart: unless-stopped
+    stop_grace_period: 30s # longer than the drain
+    depends_on: [kafka]
+    volumes:
+      - spool:/spool
+    environment:
+      REELCAP_KAFKA_BOOTSTRAP: kafka:19092
+      REELCAP_WATCH_SOURCES: ${REELCAP_WATCH_SOURCES:-}
 
 volumes:
   kafka:
   models:
   redis:
+  spool:

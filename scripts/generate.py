@@ -5,6 +5,7 @@ from pathlib import Path
 
 from reelcap import settings
 from reelcap.cli.commands.genres import GenreCommandSettings
+from reelcap.cli.commands.watch import WatchCommandSettings
 from reelcap.cli.flags import shown_default
 from reelcap.messages import CaptionEvent, ClipEvent, ClipFailure
 
@@ -12,6 +13,7 @@ ROOT = Path(__file__).parent.parent
 SCHEMAS = {"clip_event": ClipEvent, "caption_event": CaptionEvent, "clip_failure": ClipFailure}
 _COMMANDS = {
     "caption": settings.CaptionerSettings,
+    "watch": WatchCommandSettings,
     "search": settings.DeviceSettings,
     "prepare": settings.PrepareSettings,
     "genres": GenreCommandSettings,

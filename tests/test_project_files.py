@@ -13,6 +13,7 @@ import yaml
 
 from harness.services import ROOT
 from reelcap import cli
+from reelcap.cli.commands.watch import WatchCommandSettings
 from reelcap.settings import WorkerSettings
 from scripts.generate import SCHEMAS, generated
 from tests.conftest import CAT, lacking
@@ -47,15 +48,21 @@ def test_each_example_fits_its_schema_and_its_message(name):
 def test_the_compose_file_is_valid():
     if not shutil.which("docker-compose"):
         lacking("docker-compose is not installed")
-    subprocess.run(["docker-compose", "--profile", "gpu", "config", "-q"], cwd=ROOT, check=True)
+    profiles = ["--profile", "gpu", "--profile", "watch"]
+    subprocess.run(["docker-compose", *profiles, "config", "-q"], cwd=ROOT, check=True)
 
 
 def test_the_commands_and_settings_in_the_compose_file_are_understood(monkeypatch):
     ours = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
-    for name in ("triton", "triton-gpu", "worker"):
+    for name in ("triton", "triton-gpu", "worker", "watch"):
         command = ours[name]["command"]
         assert cli._parser(command[0]).parse_args(command).command == command[0]
+    known = {f"REELCAP_{name.upper()}" for name in WatchCommandSettings.model_fields}
+    assert {*ours["watch"]["environment"]} < known
+    spool = ours["watch"]["command"][-1]
+    assert f"spool:{spool}:ro" in ours["worker"]["volumes"]
     variables = ours["worker"]["environment"]
+    assert spool in variables["REELCAP_MEDIA_ROOTS"].split(",")
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     assert {f"REELCAP_{name.upper()}" for name in WorkerSettings().model_fields_set} == {*variables}

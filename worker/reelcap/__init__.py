@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from reelcap.captioner import Captioner
     from reelcap.messages import CaptionEvent, ClipEvent, ClipFailure
     from reelcap.pipeline.search.ranking import Hit
+    from reelcap.sources.live.clips import Gap
+    from reelcap.watcher import watch
 
 __all__ = [
     "BadClip",
@@ -17,10 +19,17 @@ __all__ = [
     "ClipEvent",
     "ClipFailure",
     "ErrorCode",
+    "Gap",
     "Hit",
     "ReelcapError",
+    "watch",
 ]
-_MODULES = {"Captioner": ".captioner", "Hit": ".pipeline.search.ranking"}
+_MODULES = {
+    "Captioner": ".captioner",
+    "Gap": ".sources.live.clips",
+    "Hit": ".pipeline.search.ranking",
+    "watch": ".watcher",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -15,6 +15,7 @@ from reelcap.util.logs import log_as_command
 
 COMMANDS = {
     "caption": "caption files, folders and URLs, with no server",
+    "watch": "caption live cameras and streams, here or through the workers",
     "search": "find the clips and times that fit a text",
     "prepare": "fetch and prepare the models now, so that all else runs offline",
     "serve": "run Triton with reelcap's models",

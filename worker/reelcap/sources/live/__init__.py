@@ -1,0 +1,1 @@
+"""Live video, cut into ordinary clips by a recorder process for each source."""
