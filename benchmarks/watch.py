@@ -87,7 +87,7 @@ def reading(process: psutil.Process, started: float) -> dict[str, int]:
     memory, files = Counter[str](), process.num_fds()
     for child in process.children():
         with suppress(psutil.Error):
-            kind = "recorders" if "recorder_process" in child.cmdline()[3] else "decoders"
+            kind = "recorders" if "recorder_process" in str(child.cmdline()) else "decoders"
             memory[f"{kind}_mb"] += child.memory_info().rss >> 20
             files += child.num_fds()
     own = {"seconds": round(time.time() - started), "main_mb": process.memory_info().rss >> 20}

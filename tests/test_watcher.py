@@ -4,6 +4,7 @@ import os
 import signal
 import tempfile
 import threading
+import time
 from contextlib import closing, suppress
 from itertools import pairwise
 
@@ -45,26 +46,30 @@ def test_each_protocol_is_captioned_through_a_restart_with_its_gap_and_no_passwo
         "SSL_CERT_FILE": str(tmp_path / "authority.pem"),
         "TMPDIR": str(tmp_path),
     }
-    with watching(tmp_path, env=environment) as watch:
+    # With no room for a backlog, a slow machine drops clips where it would fall behind.
+    with watching(tmp_path, "--backlog-bytes=1", env=environment) as watch:
         until(lambda: all(map(watch.printed, protocols)) and "giving up" in watch.said())
         children = watch.children(recursive=True)
         for child in children:
             with suppress(psutil.NoSuchProcess):
                 assert PASSWORD not in str(child.cmdline())
         server.stop()
+        until(lambda: all(f"{name}: the stream" in watch.said() for name in protocols))
+        time.sleep(1)
         server.start().wait()
-        for name in protocols:
-            until(lambda: any(r["metadata"]["gap_seconds"] for r in watch.printed(name)))  # noqa: B023
-        assert watch.end() == 0
+        until(lambda: all(f"{name}: video is coming again" in watch.said() for name in protocols))
+        watch.terminate()
+        assert watch.wait(90) == 0
 
     for name in protocols:
         results = [reelcap.CaptionEvent(**result) for result in watch.printed(name)]
         assert all(
             result.clip_id == f"{name}/{result.metadata['start_time']}" for result in results
         )
-        assert any("cat" in result.caption for result in results)
+        assert any("cat" in str(result.caption) for result in results)
         spans = [result.metadata for result in results]
         spans += [gap for gap in watch.gaps() if gap["source"] == name]
+        assert any(span.get("reason", "").startswith("the stream") for span in spans)
         spans.sort(key=lambda span: span["start_time"])
         assert all(before["end_time"] == after["start_time"] for before, after in pairwise(spans))
     said = watch.said()
