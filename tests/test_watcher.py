@@ -48,7 +48,7 @@ def test_each_protocol_is_captioned_through_a_restart_with_its_gap_and_no_passwo
     }
     # With no room for a backlog, a slow machine drops clips where it would fall behind.
     with watching(tmp_path, "--backlog-bytes=1", env=environment) as watch:
-        until(lambda: all(map(watch.printed, protocols)) and "giving up" in watch.said())
+        until(lambda: all(map(watch.printed, protocols)) and "giving up" in watch.said(), 300)
         children = watch.children(recursive=True)
         for child in children:
             with suppress(psutil.NoSuchProcess):

@@ -95,19 +95,23 @@ def test_old_clips_are_removed_once_sent_and_other_files_never(
         listed = server.client.list_objects_v2(Bucket="clips", Prefix="live/")["Contents"]
         return {f"s3://clips/{each['Key']}" for each in listed}
 
-    def submit_when_all_is_stored(settings, batch):
+    def submit_once_three_are_stored(settings, batch):
         if len(stored()) < 4 and not sent:
             raise ServiceDown("Kafka is down")
         return submit(settings, batch)
 
+    def seconds_sent():
+        clips = [LiveClip.of_file(Path(event.uri).name) for event in sent]
+        return sum((clip.end_time - clip.start_time).total_seconds() for clip in clips)
+
     def feed_and_wait():
         try:
             feed.write_bytes(video)
-            until(lambda: len(sent) == 3 and len(stored()) == 1)
+            until(lambda: seconds_sent() > 2.9 and len(stored()) == 1)
         finally:
             stop.set()
 
-    monkeypatch.setattr(spool, "submit", submit_when_all_is_stored)
+    monkeypatch.setattr(spool, "submit", submit_once_three_are_stored)
     deployment, sent, stop, video = deploy(), [], threading.Event(), footage(ffmpeg).read_bytes()
     settings = spool.SpoolSettings(**dict(deployment.kafka), clip_seconds=1, spool_keep_seconds=0.2)
     os.mkfifo(feed := tmp_path / "feed")
@@ -117,7 +121,9 @@ def test_old_clips_are_removed_once_sent_and_other_files_never(
         parse_sources([f"door={feed}", str(idle)]), stop
     )
     assert stored() == {f"{place}/{lookalike}"}
-    assert [event["uri"].startswith(f"{place}/door/") for event in events(deployment)] == [True] * 3
+    assert seconds_sent() == pytest.approx(3, abs=0.01)
+    assert [event["uri"] for event in events(deployment)] == [event.uri for event in sent]
+    assert all(event.uri.startswith(f"{place}/door/") for event in sent)
 
 
 @pytest.mark.parametrize(

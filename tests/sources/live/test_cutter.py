@@ -1,6 +1,5 @@
 """Packets to clips, with the arrival times that a test chooses."""
 
-import subprocess
 from dataclasses import replace
 from itertools import pairwise
 
@@ -35,10 +34,9 @@ def spans(clips):
     return [(c.start_time.timestamp() - EPOCH, c.end_time.timestamp() - EPOCH) for c in clips]
 
 
-def picture_hashes(path):
-    command = ["ffmpeg", "-v", "error", "-i", path, "-an", "-vsync", "0", "-f", "framemd5", "-"]
-    lines = subprocess.check_output(command, text=True).splitlines()
-    return [line.split()[-1] for line in lines if not line.startswith("#")]
+def pictures(path):
+    with av.open(path) as container:
+        return [frame.to_ndarray(format="rgb24").tobytes() for frame in container.decode(video=0)]
 
 
 def samples(path):
@@ -63,7 +61,7 @@ def test_the_clips_hold_every_frame_and_the_sound_unchanged(ffmpeg, tmp_path, na
     assert [end - start for start, end in spans(clips)] == pytest.approx([4, 4], abs=0.11)
     assert clips[0].end_time == clips[1].start_time
     assert not interruptions
-    assert [each for file in files for each in picture_hashes(file)] == picture_hashes(video)
+    assert [each for file in files for each in pictures(file)] == pictures(video)
     assert sum(map(samples, files)) == pytest.approx(samples(video), rel=0.01)
 
 
