@@ -1,11 +1,13 @@
 """`reelcap watch --spool`, with a real Kafka and a real S3-compatible server."""
 
 import json
+import logging
 import os
 import subprocess
 import threading
 from pathlib import Path
 
+import psutil
 import pytest
 
 from harness.cameras import PASSWORD, Camera, MediaMtx, frame_numbers
@@ -14,7 +16,8 @@ from harness.services import REELCAP, free_ports, is_running
 from reelcap.errors import ServiceDown
 from reelcap.sources.live.addresses import parse_sources
 from reelcap.sources.live.clips import LiveClip, utc
-from reelcap.stream import spool
+from reelcap.stream import clients, spool
+from reelcap.stream.spool_ledger import Ledger
 from reelcap.stream.submit import submit, tail
 from tests.conftest import needing_services
 from tests.sources.test_s3 import server as s3  # noqa: F401
@@ -57,6 +60,27 @@ def test_no_finished_clip_is_lost_to_a_kill_while_kafka_is_down(deploy, ffmpeg, 
     assert PASSWORD not in json.dumps(sent) + watch.said()
     numbers = [number for event in sent[:3] for number in frame_numbers(event["uri"])]
     assert numbers == list(range(numbers[0], numbers[-1] + 1))
+
+
+def test_an_outage_of_kafka_uses_up_no_threads_or_sockets(tmp_path, monkeypatch):
+    used, stop = [], threading.Event()
+
+    def note_use(_):
+        used.append(psutil.Process().num_fds() + threading.active_count())
+        if len(used) == 12:
+            stop.set()
+        return 0.01
+
+    # The log records that pytest keeps would hold the connections open.
+    monkeypatch.setattr(logging.Logger, "isEnabledFor", lambda *_: False)
+    monkeypatch.setattr(spool, "backoff_seconds", note_use)
+    monkeypatch.setattr(spool, "_DRAIN_SECONDS", 0)
+    monkeypatch.setattr(clients, "TIMEOUT_MS", 100)
+    Ledger(tmp_path / ".reelcap").add(LiveClip(utc(0), utc(1), "door"), None)
+    os.mkfifo(idle := tmp_path / "idle")
+    settings = spool.SpoolSettings(kafka_bootstrap=f"127.0.0.1:{free_ports(1)[0]}")
+    spool.Spool(str(tmp_path), settings, {}, print).run(parse_sources([str(idle)]), stop)
+    assert used[11] < used[2] + 15
 
 
 def test_a_worker_returns_the_sources_name_and_times(deploy, ffmpeg, tmp_path):

@@ -5,6 +5,7 @@ taken out of the run's folder. Each step can be repeated, so the next run resume
 """
 
 import concurrent.futures
+import gc
 import logging
 import threading
 import time
@@ -22,13 +23,15 @@ from reelcap.messages import ClipEvent
 from reelcap.settings import KafkaSettings
 from reelcap.sources.live.addresses import LiveSource
 from reelcap.sources.live.backlog import Backlog, TakenClip
-from reelcap.sources.live.clips import Gap
+from reelcap.sources.live.clips import Gap, LiveClip
 from reelcap.sources.live.folders import RunFolder
 from reelcap.sources.live.recorders import Recorders
 from reelcap.sources.live.settings import RecordingSettings
+from reelcap.stream import clients
 from reelcap.stream.spool_ledger import Ledger
 from reelcap.stream.spool_stores import open_store
 from reelcap.stream.submit import submit
+from reelcap.stream.workarounds import close_at_once
 from reelcap.util.display import explain
 from reelcap.util.jobs import Job
 from reelcap.util.outages import Outage, backoff_seconds
@@ -116,19 +119,16 @@ class Spool:
     def _send_unsent(self) -> None:
         with self._ledger.lock:
             while clips := self._ledger.oldest_unsent(_BATCH_EVENTS):
-                events = [
-                    ClipEvent(
-                        uri=self._store.uri(clip),
-                        **clip.event_fields(self._ledger.gap_seconds(clip)),
-                        **self._event_fields,
-                    )
-                    for clip in clips
-                ]
-                for clip, event, _ in zip(
-                    clips, events, submit(self._settings, events), strict=True
-                ):
+                _check_reachable(self._settings)
+                events = [self._event(clip) for clip in clips]
+                records = submit(self._settings, events)
+                for clip, event, _ in zip(clips, events, records, strict=True):
                     self._ledger.mark_sent(clip)
                     self._on_sent(event)
+
+    def _event(self, clip: LiveClip) -> ClipEvent:
+        fields = clip.event_fields(self._ledger.gap_seconds(clip))
+        return ClipEvent(uri=self._store.uri(clip), **fields, **self._event_fields)
 
     def _remove_old_clips(self, job: Job[None]) -> None:
         """A clip's time counts from its event, so that an outage of Kafka costs no clip."""
@@ -145,6 +145,16 @@ class Spool:
         while not job.cancelled.is_set():
             _retry(sweep, outage, job)
             job.cancelled.wait(min(_SWEEP_SECONDS, max(keep_seconds / 4, _POLL_SECONDS)))
+
+
+def _check_reachable(settings: KafkaSettings) -> None:
+    """An admin client that cannot connect leaves its thread behind, so a producer tries first."""
+    try:
+        with clients.kafka_errors(settings):
+            close_at_once(clients.producer(settings))
+    except ServiceDown:
+        gc.collect()  # Only this closes the sockets of the earlier tries.
+        raise
 
 
 def _retry(step: Callable[[], None], outage: Outage, job: Job[None]) -> None:
