@@ -4,13 +4,17 @@ from hypothesis import strategies as st
 
 from reelcap.pipeline.scenes import find_scenes
 from reelcap.util.arrays import unit
+from reelcap.video.protocol import Shot
 
 A, B, C, BLANK = *np.eye(3, dtype=np.float32), np.zeros(3, np.float32)
 
 
-def scenes(*shots, **options):
+def scenes(*shots, events=(), **options):
     bounds = np.cumsum([0, *(seconds for _, seconds in shots)]).tolist()
-    return find_scenes(bounds, [np.stack([feature for feature, _ in shots])], [BLANK], **options)
+    marked = [Shot(start, 0, n in events) for n, start in enumerate(bounds[:-1])]
+    return find_scenes(
+        marked, bounds, [np.stack([feature for feature, _ in shots])], [BLANK], **options
+    )
 
 
 def test_a_dialogue_is_one_scene_and_what_follows_another():
@@ -29,6 +33,11 @@ def test_a_small_difference_parts_no_long_shots():
 def test_shots_are_joined_only_up_to_the_bound():
     found = scenes(*[(A, 4)] * 6, longest_seconds=12)
     assert [scene.end_seconds for scene in found] == [12, 24]
+
+
+def test_an_event_never_joins_the_quiet_beside_it():
+    found = scenes((A, 300), (A, 60), (A, 2), (A, 300), events=(1, 2))
+    assert [scene.end_seconds for scene in found] == [300, 362, 662]
 
 
 def test_a_fade_is_passed_over_but_a_long_blank_is_a_scene_of_its_own():

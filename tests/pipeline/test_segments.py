@@ -38,3 +38,21 @@ def test_no_segment_is_longer_than_the_bound(captioner, ffmpeg, stride):
 def test_the_bound_is_a_setting_too():
     with Captioner(max_segment_seconds=1) as bounded:
         assert bounds(caption(bounded, CAT, start_seconds=0.5)) == [0.5, 1.5, 2.5, 3]
+
+
+def test_what_passes_in_a_long_wait_gets_a_segment_and_the_clips_caption(captioner, ffmpeg):
+    graph = (
+        "[0]trim=end_frame=1,loop=-1:1,setpts=N/2/TB,fps=2,trim=end=120[view];"
+        "[1]trim=end_frame=1,scale=iw/4:-2[cat];[view][cat]overlay=x=(t-60)*W/8-w:y=H/2"
+    )
+    video = ffmpeg(
+        f"-i {CAT} -filter_complex {graph} -r 2 -preset ultrafast",
+        "wait.mp4",
+        SAMPLES / "rocket.mp4",
+    )
+    result = captioner.caption(video)
+    assert bounds(result) == pytest.approx([0, 60, 70, 120], abs=1.5)
+    before, event, after = (segment.caption for segment in result.segments)
+    assert result.caption == event
+    assert "cat" in event
+    assert "cat" not in before + after

@@ -145,11 +145,11 @@ def test_a_still_needs_one_frame_and_a_busy_clip_a_bounded_number():
     assert 8 <= len(chosen(busy)[0]) <= MAX_CHUNK_FRAMES
 
 
-@pytest.mark.parametrize(("seconds", "starts"), [(29, [0]), (70, [0, 12, 20, 50])])
+@pytest.mark.parametrize(("seconds", "starts"), [(29, [0]), (70, [0, 12, 20])])
 def test_only_a_long_clip_is_cut_where_the_edges_stay_in_place(pool, tmp_path, seconds, starts):
     shots = [mosaic(1)] * 12 + [mosaic(2)] * 8 + [mosaic(3)] * (seconds - 20)
     chunks, _ = decode(pool, write_clip(tmp_path / "long.mp4", shots, fps=1), every_sample=False)
-    assert [chunk.shot_start_seconds for chunk in chunks] == starts
+    assert [chunk.shot.start_seconds for chunk in chunks] == starts
     assert sum(chunk.weights.sum() for chunk in chunks) == pytest.approx(seconds)
 
 

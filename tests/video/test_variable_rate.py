@@ -56,7 +56,7 @@ def test_a_window_may_begin_and_end_while_a_frame_is_held(ffmpeg, slides):
 @pytest.mark.parametrize("name", ["a.mkv", "a.mp4"])
 def test_slides_are_cut_into_the_same_shots_at_either_rate(pool, ffmpeg, slides, name):
     constant, variable = (
-        [chunk.shot_start_seconds for chunk in decode(pool, clip, every_sample=False)[0]]
+        [chunk.shot.start_seconds for chunk in decode(pool, clip, every_sample=False)[0]]
         for clip in (slides, ffmpeg(CHANGES_ONLY, name, slides))
     )
     assert variable == constant == [0, 1, 13, 33]
@@ -66,7 +66,7 @@ def test_a_frame_that_is_held_for_an_hour_is_one_shot(pool, ffmpeg, tmp_path):
     frames = write_clip(tmp_path / "frames.mp4", SLIDES[:3], fps=10)
     clip = ffmpeg("-vf setpts=N*3600/TB -vsync vfr", "held.mkv", frames)
     chunks = decode(pool, clip, every_sample=False)[0]
-    assert [chunk.shot_start_seconds for chunk in chunks] == pytest.approx([0, 3600, 7200], abs=1)
+    assert [chunk.shot.start_seconds for chunk in chunks] == pytest.approx([0, 3600, 7200], abs=1)
 
 
 def test_the_last_slide_stays_up_while_the_sound_goes_on(ffmpeg, slides):

@@ -15,9 +15,9 @@ from reelcap.captioning.rerankers import SceneCandidates
 from reelcap.speech.transcripts import Transcript
 from reelcap.util.arrays import unit
 from reelcap.util.checksums import if_intact, with_checksum
-from reelcap.video.protocol import Sampling, SoundRequest, VideoFacts
+from reelcap.video.protocol import Sampling, Shot, SoundRequest, VideoFacts
 
-_FORMAT = 5  # raise it when an entry's fields, or the choice of frames or sentences, change
+_FORMAT = 6  # raise it when an entry's fields, or the choice of frames or sentences, change
 
 
 class Entry(BaseModel):
@@ -43,19 +43,19 @@ class CachedFeatures(Entry):
 
     holds = "features"
     facts: VideoFacts
-    shot_starts_seconds: list[float]
+    shots: list[Shot]
     feature_bytes: bytes
 
     @classmethod
-    def of(cls, facts: VideoFacts, sums_by_shot_start: Mapping[float, np.ndarray]) -> Self:
-        pooled = b"".join(unit(s).astype("<f2").tobytes() for s in sums_by_shot_start.values())
-        return cls(facts=facts, shot_starts_seconds=[*sums_by_shot_start], feature_bytes=pooled)
+    def of(cls, facts: VideoFacts, sums_by_shot: Mapping[Shot, np.ndarray]) -> Self:
+        pooled = b"".join(unit(s).astype("<f2").tobytes() for s in sums_by_shot.values())
+        return cls(facts=facts, shots=[*sums_by_shot], feature_bytes=pooled)
 
     @property
     def features(self) -> np.ndarray:
         """(shots, feature), unit length, or zero where there is nothing to see."""
         flat = np.frombuffer(self.feature_bytes, "<f2")
-        return flat.reshape(len(self.shot_starts_seconds), -1).astype(np.float32)
+        return flat.reshape(len(self.shots), -1).astype(np.float32)
 
 
 class CachedCandidates(Entry):

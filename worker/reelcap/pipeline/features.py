@@ -14,7 +14,7 @@ from reelcap.sources.opener import Media
 from reelcap.util.arrays import unit
 from reelcap.util.jobs import Job
 from reelcap.video.decoder_pool import DecoderPool
-from reelcap.video.protocol import FrameChunk, Sampling, VideoFacts
+from reelcap.video.protocol import FrameChunk, Sampling, Shot, VideoFacts
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ class FeatureExtractor:
         sampling: Sampling,
         encoders: Sequence[Encoder],
         job: Job[Any],
-        on_features: Callable[[Encoder, float, FrameFeatures], None],
+        on_features: Callable[[Encoder, Shot, FrameFeatures], None],
     ) -> VideoFacts:
-        """Hands over each chunk with its shot's start time, so that no frame need be kept."""
+        """Hands over each chunk with its shot, so that no frame need be kept."""
 
         def encode(chunk: FrameChunk) -> None:
             job.yield_turn()
@@ -52,7 +52,7 @@ class FeatureExtractor:
                 if encoder != self.convnet:
                     rows, shares = _rows_for(encoder, frames)
                     frames = FrameFeatures(self._encode(chunk.frames_rgb[rows], encoder), shares)
-                on_features(encoder, chunk.shot_start_seconds, frames)
+                on_features(encoder, chunk.shot, frames)
 
         def advance(position_seconds: float) -> None:
             job.position_seconds = position_seconds

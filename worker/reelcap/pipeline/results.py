@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import groupby
 
 import numpy as np
@@ -20,7 +20,7 @@ from reelcap.pipeline.scenes import Scene, fits
 from reelcap.settings import PipelineSettings
 from reelcap.sources.uris import without_secrets
 from reelcap.util.arrays import unit
-from reelcap.video.protocol import VideoFacts
+from reelcap.video.protocol import Shot, VideoFacts
 
 _NOTHING_TO_SEE = "there is nothing to see: the video is blank, noise or a test pattern"
 
@@ -36,6 +36,7 @@ class _Part:
     alternatives: list[tuple[str, float]]
     confidence: float
     tags: list[Tag]
+    shot: Shot  # its longest
 
     @property
     def caption(self) -> str | None:
@@ -62,10 +63,12 @@ class ResultMaker:
     ) -> CaptionEvent:
         labels, label_warnings = self._readable_labels(event)
         each_scene = (self._part(scene, candidates, outside_tags, labels) for scene in scenes)
-        runs = [list(same) for _, same in groupby(each_scene, lambda part: part.caption)]
+        runs = [
+            list(same) for _, same in groupby(each_scene, lambda p: (p.caption, p.shot.is_event))
+        ]
         unbounded = [_merged(run) for run in runs]
         whole = _total(unbounded)
-        main = max(unbounded, key=lambda part: _importance(part, whole))
+        main = _main(unbounded, whole)
         longest_seconds = max_segment_seconds(event, self.settings)
         parts = [part for run in runs for part in _bounded(run, longest_seconds)]
         warnings = [*facts.warnings, *store_warnings, *label_warnings]
@@ -110,7 +113,7 @@ class ResultMaker:
     ) -> _Part:
         start, end, lexicon = scene.start_seconds, scene.end_seconds, self.bundle.lexicon
         if scene.is_blank:
-            return _Part(start, end, None, [], 0, joined(lexicon, outside))
+            return _Part(start, end, None, [], 0, joined(lexicon, outside), scene.longest_shot)
         pooled, generated = next(candidates)
         # A concept captioner was given the parts of a tag such as "brown bear", so they count too.
         parts = tags_claimed(lexicon, outside) if self.bundle.manifest.method.concepts else {}
@@ -124,6 +127,7 @@ class ResultMaker:
             alternatives=list(sentences.items()),
             confidence=round(ranked[0][1].confidence, 4) if ranked else 0,
             tags=joined(lexicon, with_labels(lexicon, predicted, scored), outside),
+            shot=scene.longest_shot,
         )
 
     def _worded(self, best_first: dict[str, float]) -> dict[str, float]:
@@ -173,6 +177,13 @@ def _bounded(same_caption: list[_Part], longest_seconds: float) -> Iterator[_Par
 def _total(parts: list[_Part]) -> np.ndarray | None:
     sums = [part.feature_sum for part in parts if part.feature_sum is not None]
     return reduce(np.add, sums) if sums else None
+
+
+def _main(parts: list[_Part], whole: np.ndarray | None) -> _Part:
+    """Where a fixed camera mostly waits, what it waited for speaks for the clip."""
+    main = max(parts, key=lambda part: _importance(part, whole))
+    events = [p for p in parts if p.caption and p.shot.is_event and p.shot.view == main.shot.view]
+    return max(events, key=partial(_importance, whole=_total(events)), default=main)
 
 
 def _importance(part: _Part, whole: np.ndarray | None) -> float:

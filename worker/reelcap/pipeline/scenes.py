@@ -8,6 +8,7 @@ import numpy as np
 
 from reelcap.captioning.features import SceneFeatures
 from reelcap.util.arrays import unit
+from reelcap.video.protocol import Shot
 
 _CUT_COST_SECONDS = 0.8  # A new scene must explain this much more of the video.
 _FULL_WEIGHT_SECONDS = 6  # A longer shot weighs no more, or any small difference would cut it off.
@@ -20,6 +21,7 @@ class Scene:
     start_seconds: float
     end_seconds: float
     features: SceneFeatures
+    longest_shot: Shot
 
     @property
     def is_blank(self) -> bool:
@@ -31,6 +33,7 @@ def fits(seconds: float, longest_seconds: float) -> bool:
 
 
 def find_scenes(
+    shots: Sequence[Shot],
     bounds_seconds: list[float],
     by_encoder: Sequence[np.ndarray],
     means: Sequence[np.ndarray],
@@ -39,7 +42,8 @@ def find_scenes(
     """Takes (shots + 1,) bounds, and each encoder's (shots, feature), zero for a blank shot.
 
     Dynamic programming finds the best cuts: the more alike a scene's shots are, the longer is the
-    sum of their features, from which each encoder's mean is taken first.
+    sum of their features, from which each encoder's mean is taken first. No scene holds both
+    an event and the quiet beside it.
     """
     durations = np.maximum(np.diff(bounds_seconds), 1e-3).astype(np.float32)
     is_seen = np.count_nonzero(by_encoder[0], axis=1) > 0
@@ -50,6 +54,8 @@ def find_scenes(
         centred = [unit(rows[shot] - mean) for rows, mean in zip(by_encoder, means, strict=True)]
         direction = np.append(unit(np.concatenate(centred)) * is_seen[shot], not is_seen[shot])
         first = max(first, shot + 1 - _MAX_SHOTS)
+        if shots[first].is_event != shots[shot].is_event:
+            first = shot
         end_seconds = bounds_seconds[shot + 1]
         while first < shot and not fits(end_seconds - bounds_seconds[first], longest_seconds):
             first += 1
@@ -61,9 +67,10 @@ def find_scenes(
 
     scenes, end = [], len(durations)
     while end:
-        shots = slice(starts[end], end)
-        times, weights = np.array(bounds_seconds[shots]), durations[shots] * is_seen[shots]
-        seen = SceneFeatures([rows[shots] for rows in by_encoder], times, weights)
-        scenes.append(Scene(bounds_seconds[shots.start], bounds_seconds[end], seen))
-        end = shots.start
+        its = slice(starts[end], end)
+        times, weights = np.array(bounds_seconds[its]), durations[its] * is_seen[its]
+        seen = SceneFeatures([rows[its] for rows in by_encoder], times, weights)
+        longest = shots[its][int(durations[its].argmax())]
+        scenes.append(Scene(bounds_seconds[its.start], bounds_seconds[end], seen, longest))
+        end = its.start
     return scenes[::-1]

@@ -25,7 +25,7 @@ from reelcap.settings import PipelineSettings
 from reelcap.sources.opener import Media, Source, SourceOpener
 from reelcap.util.jobs import Job
 from reelcap.video.decoder_pool import DecoderPool
-from reelcap.video.protocol import Sampling, SoundRequest
+from reelcap.video.protocol import Sampling, Shot, SoundRequest
 
 _Versions = tuple[Mapping[Encoder, str], str]
 
@@ -59,13 +59,14 @@ class Stages:
         is_window = bool(event.start_seconds or event.end_seconds)
         # The file stays open to the end, so that a scene can be decoded again with no download.
         with timed("fetch"), self._sources.open(source, job.cancelled, is_window) as media:
-            shots, speech = self._analyse(event, media, versions, cache, job)
-            facts, shot_starts = shots[0].facts, shots[0].shot_starts_seconds
-            bounds = [event.start_seconds or 0.0, *shot_starts[1:], facts.end_seconds]
+            encoded, speech = self._analyse(event, media, versions, cache, job)
+            facts, shots = encoded[0].facts, encoded[0].shots
+            starts = [shot.start_seconds for shot in shots[1:]]
+            bounds = [event.start_seconds or 0.0, *starts, facts.end_seconds]
             longest_seconds = max_segment_seconds(event, self._settings)
             with timed("rerank"):
-                features = [each.features for each in shots]
-                scenes = find_scenes(bounds, features, self._means, longest_seconds)
+                features = [each.features for each in encoded]
+                scenes = find_scenes(shots, bounds, features, self._means, longest_seconds)
                 outside = outside_tags(event.tags or [], cache.outside_tags())
                 candidates = self._candidates(scenes, outside, cache, job)
                 caption = self._results.caption_event(
@@ -119,10 +120,10 @@ class Stages:
     def _shot_features(
         self, media: Media, sampling: Sampling, encoders: list[Encoder], job: Job[Result]
     ) -> dict[Encoder, CachedFeatures]:
-        sums: dict[Encoder, dict[float, np.ndarray]] = {encoder: {} for encoder in encoders}
+        sums: dict[Encoder, dict[Shot, np.ndarray]] = {encoder: {} for encoder in encoders}
 
-        def add(encoder: Encoder, shot_start: float, frames: FrameFeatures) -> None:
-            sums[encoder][shot_start] = sums[encoder].get(shot_start, 0) + frames.weighted_sum()
+        def add(encoder: Encoder, shot: Shot, frames: FrameFeatures) -> None:
+            sums[encoder][shot] = sums[encoder].get(shot, 0) + frames.weighted_sum()
 
         facts = self._extractor.extract(media, sampling, encoders, job, add)
         return {encoder: CachedFeatures.of(facts, by_shot) for encoder, by_shot in sums.items()}

@@ -30,8 +30,8 @@ class PictureMaker:
         self._side, self._crop_bars = side, crop_bars
         self._whole, self._enlarged = VideoReformatter(), VideoReformatter()
 
-    def picture(self, frame: VideoFrame) -> np.ndarray:
-        """-> (side, side, 3), uint8."""
+    def picture(self, frame: VideoFrame, zoom: int = 1) -> np.ndarray:
+        """-> (zoom * side, zoom * side, 3), uint8. It shows the same at any zoom."""
         side = self._side
         if frame.colorspace not in _SCALABLE_MATRICES:  # A player takes the usual one instead.
             is_wide = frame.color_primaries == ColorPrimaries.BT2020
@@ -39,10 +39,11 @@ class PictureMaker:
         picture = _scale(self._whole, frame, side, side)
         black = _BLACK_LEVEL << 8 * (picture.itemsize - 1)
         lit = picture[..., 1] > black  # green carries most of the brightness
-        bar_rows, bar_columns = _bar_width(lit), _bar_width(lit.T)
-        if self._crop_bars and (bar_rows or bar_columns):
+        bars = (_bar_width(lit), _bar_width(lit.T)) if self._crop_bars else (0, 0)
+        if any(bars) or zoom > 1:
             # Scale again so that the content alone has the right size, and lose no detail.
-            top, left = (round(bar * side / (side - 2 * bar)) for bar in (bar_rows, bar_columns))
+            top, left = (zoom * round(bar * side / (side - 2 * bar)) for bar in bars)
+            side *= zoom
             picture = _scale(self._enlarged, frame, side + 2 * left, side + 2 * top)
             picture = picture[top : top + side, left : left + side]
         is_transposed, x_step, y_step = orientation(frame)

@@ -20,7 +20,7 @@ class Sampling:
     every_sample: bool = False
     max_shot_seconds: float = math.inf
     # Cache keys hold this. Raise it when the choice, the weights or the blankness of frames change.
-    version: int = field(default=2, init=False)
+    version: int = field(default=3, init=False)
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,15 @@ Request = Sampling | SoundRequest | StillsRequest
 
 
 @dataclass(frozen=True)
+class Shot:
+    start_seconds: float
+    view: int = 0  # Shots share it while the camera stands still, with no cut.
+    is_event: bool = False  # Something moves before a fixed camera.
+
+
+@dataclass(frozen=True)
 class FrameChunk:
-    shot_start_seconds: float
+    shot: Shot
     frames_rgb: np.ndarray  # (frames, side, side, 3), uint8
     weights: np.ndarray  # (frames,), how many samples each frame stands for
 

@@ -28,6 +28,7 @@ _SEEK_SECONDS = 10  # to a nearer time, decoding on is quicker
 class Sample:
     time_seconds: float
     picture: np.ndarray  # (side, side, 3), uint8
+    frame: VideoFrame | None = None  # The picture was made from it. It is large, so keep few.
 
 
 class Sampler:
@@ -72,17 +73,19 @@ class Sampler:
                 is_transposed = orientation(latest)[0]
                 self._size = (latest.height, width) if is_transposed else (width, latest.height)
             if count:
-                yield from self._repeated(maker.picture(latest), count, first_seconds)
+                yield from self._repeated(
+                    Sample(first_seconds, maker.picture(latest), latest), count
+                )
 
-    def _repeated(self, picture: np.ndarray, count: int, first_seconds: float) -> Iterator[Sample]:
+    def _repeated(self, first: Sample, count: int) -> Iterator[Sample]:
         for index in range(count):
-            seconds = first_seconds + index * self._clock.period_seconds
+            seconds = first.time_seconds + index * self._clock.period_seconds
             if self._samples and seconds >= self._end - _TIME_SLACK_SECONDS:
                 return
             if seconds > self._start + self._max_seconds:
                 raise too_long(self._max_seconds)
             self._samples += 1
-            yield Sample(seconds, picture)
+            yield Sample(seconds, first.picture, first.frame)
 
     def facts(self) -> VideoFacts:
         """Call once `samples` is used up."""
