@@ -1,9 +1,11 @@
 """The real loop on the real broker, with a scripted pipeline."""
 
+import gc
 import threading
 import time
 from collections import Counter
 
+import psutil
 import pytest
 from kafka import TopicPartition
 from kafka.admin import ConfigResource, MemberToRemove
@@ -232,6 +234,20 @@ def test_a_commit_that_gets_no_answer_leaves_no_thread(tmp_path, monkeypatch):
         with pytest.raises(ServiceDown):
             sink.commit(*commit)
         until(lambda: set(threading.enumerate()) <= threads, seconds=20)
+
+
+def test_a_client_that_cannot_connect_leaves_no_thread_or_socket(monkeypatch):
+    threads, (closed,) = set(threading.enumerate()), services.free_ports(1)
+    settings = WorkerSettings(kafka_bootstrap=f"{services.HOST}:{closed}")
+    monkeypatch.setattr(clients, "TIMEOUT_MS", 600)
+    gc.collect()
+    descriptors = psutil.Process().num_fds()
+    for connect in (clients.consumer, clients.producer, lambda s: clients.admin(s).__enter__()):
+        with pytest.raises(ServiceDown), clients.kafka_errors(settings):
+            connect(settings)
+        until(lambda: set(threading.enumerate()) <= threads, seconds=10)
+    gc.collect()
+    assert psutil.Process().num_fds() <= descriptors
 
 
 def test_a_short_fault_run_gives_exactly_one_result_per_event(tmp_path):

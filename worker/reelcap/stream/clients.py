@@ -12,13 +12,14 @@ from kafka.errors import KafkaError
 from reelcap.errors import DeploymentFault, ServiceDown, UsageError
 from reelcap.settings import KafkaSettings
 from reelcap.stream.logins import MSK_IAM, TokenFile
-from reelcap.stream.workarounds import last_refusal
+from reelcap.stream.workarounds import connected, last_refusal
 
 TIMEOUT_MS = 10_000
 
 
 def consumer(settings: KafkaSettings, **options: Any) -> KafkaConsumer:
-    return KafkaConsumer(
+    return connected(
+        KafkaConsumer,
         enable_auto_commit=False,
         auto_offset_reset="earliest",
         isolation_level="read_committed",
@@ -33,7 +34,8 @@ def consumer(settings: KafkaSettings, **options: Any) -> KafkaConsumer:
 
 
 def producer(settings: KafkaSettings, **options: Any) -> KafkaProducer:
-    return KafkaProducer(
+    return connected(
+        KafkaProducer,
         enable_idempotence=True,
         allow_auto_create_topics=False,
         metrics_enabled=False,
@@ -48,7 +50,7 @@ def producer(settings: KafkaSettings, **options: Any) -> KafkaProducer:
 def admin(settings: KafkaSettings) -> Iterator[KafkaAdminClient]:
     """Raises `ServiceDown`."""
     options = {"request_timeout_ms": TIMEOUT_MS, **_connection(settings)}
-    with kafka_errors(settings), closing(KafkaAdminClient(**options)) as client:
+    with kafka_errors(settings), closing(connected(KafkaAdminClient, **options)) as client:
         yield client
 
 

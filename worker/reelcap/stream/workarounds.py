@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from kafka import KafkaConsumer, KafkaProducer
@@ -34,6 +34,21 @@ def close_at_once(producer: KafkaProducer) -> None:
     with suppress(KafkaError):
         producer.close(timeout=0)
     producer._sender.force_close()
+
+
+def connected(kind: Any, **options: Any) -> Any:
+    """Makes a client. One that cannot connect would leave its thread and its sockets behind."""
+    with ExitStack() as cleanup:
+
+        def network(**config: Any) -> Any:
+            client = kind.DEFAULT_CONFIG["kafka_client"](**config)
+            cleanup.callback(client._manager._net.close)
+            cleanup.callback(client.close)
+            return client
+
+        made = kind(kafka_client=network, **options)
+        cleanup.pop_all()
+    return made
 
 
 def offer_protocols(
