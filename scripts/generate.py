@@ -11,6 +11,13 @@ from reelcap.messages import CaptionEvent, ClipEvent, ClipFailure
 
 ROOT = Path(__file__).parent.parent
 SCHEMAS = {"clip_event": ClipEvent, "caption_event": CaptionEvent, "clip_failure": ClipFailure}
+# Stored messages of the same schema version lack these.
+_ADDED_FIELDS = {
+    "speech_segments",
+    "embedding_int8",
+    "second_embedding_int8",
+    "second_embedding_version",
+}
 _COMMANDS = {
     "caption": settings.CaptionerSettings,
     "watch": WatchCommandSettings,
@@ -43,6 +50,9 @@ def generated() -> dict[Path, str]:
         mode = "validation" if message is ClipEvent else "serialization"
         dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
         schema = dialect | message.model_json_schema(mode=mode)
+        for part in (schema, *schema.get("$defs", {}).values()):
+            if "required" in part:
+                part["required"] = [key for key in part["required"] if key not in _ADDED_FIELDS]
         files[ROOT / "schemas" / f"{name}.json"] = json.dumps(schema, indent=2) + "\n"
     return files
 

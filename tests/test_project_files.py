@@ -78,7 +78,9 @@ def test_the_kubernetes_manifests_are_valid_and_fit_the_commands(monkeypatch):
         monkeypatch.setenv(name, value)
     assert {f"REELCAP_{name.upper()}" for name in WorkerSettings().model_fields_set} == {*variables}
     (scaler,) = load("autoscaler.yaml")[0]["spec"]["triggers"]
-    assert {v for name, v in scaler["metadata"].items() if name.endswith("Env")} < {*variables}
+    charted = (ROOT / "deploy/dashboard.json").read_text()  # Another test tries its queries.
+    scaled_on = re.findall(r"reelcap_\w+", scaler["metadata"]["query"])
+    assert [name for name in scaled_on if name in charted] == scaled_on != []
 
     worker, triton, service = load("worker.yaml") + load("triton.yaml")
     for manifest in (worker, triton, service):

@@ -4,6 +4,7 @@ Commit 0fc9e76 wrote the files in v1/ from the samples, so they must never be ma
 captioner bundle was trained `--as-published`, and its weights were rounded to keep it small.
 """
 
+import jsonschema
 import json
 import shutil
 import zipfile
@@ -62,6 +63,12 @@ def test_a_message_keeps_every_value(name, model):
     stored = (FROZEN / f"{name}.json").read_text()
     opened = model.model_validate_json(stored).model_dump(mode="json", exclude_unset=True)
     assert opened == json.loads(stored)
+
+
+@pytest.mark.parametrize("name", ["clip_event", "caption_event", "clip_failure"])
+def test_a_message_still_fits_its_schema(name):
+    schema = json.loads((SAMPLES.parent / "schemas" / f"{name}.json").read_text())
+    jsonschema.validate(json.loads((FROZEN / f"{name}.json").read_text()), schema)
 
 
 def test_commit_metadata_keeps_its_suspect_and_its_count_of_deaths():

@@ -204,6 +204,7 @@ class WatchSettings(Settings):
         2**30, description="Disk for live clips that wait; beyond it the oldest are dropped"
     )
     spool_keep_seconds: Duration = Field(86400, description="How long spooled clips are kept")
+    verify_tls: bool = Field(True, description="Check the certificate of a live source")
 
 
 class PrepareSettings(ModelSettings, InferenceSettings):

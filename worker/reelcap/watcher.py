@@ -21,7 +21,7 @@ from reelcap.sources.live.backlog import Backlog, TakenClip
 from reelcap.sources.live.clips import Gap
 from reelcap.sources.live.folders import RunFolder
 from reelcap.sources.live.recorders import Recorders
-from reelcap.sources.live.settings import RecordingSettings
+from reelcap.settings import WatchSettings
 from reelcap.util.jobs import Job
 
 _POLL_SECONDS = 0.1
@@ -30,7 +30,7 @@ _DRAIN_SECONDS = 20
 Address = str | os.PathLike[str]
 
 
-class WatcherSettings(RecordingSettings, CaptionerSettings):
+class WatcherSettings(WatchSettings, CaptionerSettings):
     """`reelcap.watch`."""
 
 

@@ -26,7 +26,7 @@ from reelcap.sources.live.backlog import Backlog, TakenClip
 from reelcap.sources.live.clips import Gap, LiveClip
 from reelcap.sources.live.folders import RunFolder
 from reelcap.sources.live.recorders import Recorders
-from reelcap.sources.live.settings import RecordingSettings
+from reelcap.settings import WatchSettings
 from reelcap.stream import clients
 from reelcap.stream.spool_ledger import Ledger
 from reelcap.stream.spool_stores import open_store
@@ -44,7 +44,7 @@ _SWEEP_SECONDS = 60
 _BATCH_EVENTS = 500
 
 
-class SpoolSettings(RecordingSettings, KafkaSettings):
+class SpoolSettings(WatchSettings, KafkaSettings):
     """`reelcap watch --spool`."""
 
 
@@ -119,7 +119,6 @@ class Spool:
     def _send_unsent(self) -> None:
         with self._ledger.lock:
             while clips := self._ledger.oldest_unsent(_BATCH_EVENTS):
-                _check_reachable(self._settings)
                 events = [self._event(clip) for clip in clips]
                 records = submit(self._settings, events)
                 for clip, event, _ in zip(clips, events, records, strict=True):
@@ -145,16 +144,6 @@ class Spool:
         while not job.cancelled.is_set():
             _retry(sweep, outage, job)
             job.cancelled.wait(min(_SWEEP_SECONDS, max(keep_seconds / 4, _POLL_SECONDS)))
-
-
-def _check_reachable(settings: KafkaSettings) -> None:
-    """An admin client that cannot connect leaves its thread behind, so a producer tries first."""
-    try:
-        with clients.kafka_errors(settings):
-            close_at_once(clients.producer(settings))
-    except ServiceDown:
-        gc.collect()  # Only this closes the sockets of the earlier tries.
-        raise
 
 
 def _retry(step: Callable[[], None], outage: Outage, job: Job[None]) -> None:

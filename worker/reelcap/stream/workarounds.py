@@ -1,5 +1,6 @@
 """The places where we reach inside kafka-python. Each has a test on the real broker."""
 
+import gc
 import logging
 import re
 from collections.abc import Callable, Sequence
@@ -39,6 +40,7 @@ def close_at_once(producer: KafkaProducer) -> None:
 def connected(kind: Any, **options: Any) -> Any:
     """Makes a client. One that cannot connect would leave its thread and its sockets behind."""
     with ExitStack() as cleanup:
+        cleanup.callback(gc.collect)  # Only this closes the sockets of earlier tries.
 
         def network(**config: Any) -> Any:
             client = kind.DEFAULT_CONFIG["kafka_client"](**config)

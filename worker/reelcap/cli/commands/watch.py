@@ -11,7 +11,7 @@ from reelcap.errors import UsageError
 from reelcap.messages import ClipEvent, ClipFailure
 from reelcap.settings import CaptionerSettings, KafkaSettings, LogSettings
 from reelcap.sources.live.addresses import parse_sources
-from reelcap.sources.live.settings import RecordingSettings
+from reelcap.settings import WatchSettings
 from reelcap.util.logs import log_as_service
 from reelcap.util.processes import return_freed_memory, stop_on_signals
 
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 _EVENT_SETTINGS = CaptionerSettings.model_fields.keys() & ClipEvent.model_fields.keys()
 
 
-class WatchCommandSettings(KafkaSettings, CaptionerSettings, LogSettings, RecordingSettings):
+class WatchCommandSettings(KafkaSettings, CaptionerSettings, LogSettings, WatchSettings):
     watch_sources: SecretStr = Field(
         SecretStr(""), description="Live sources, separated by spaces, if none is an argument"
     )

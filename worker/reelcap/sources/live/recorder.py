@@ -15,7 +15,7 @@ from pathlib import Path
 from reelcap.sources.live.addresses import STDIN, LiveSource
 from reelcap.sources.live.clips import UNFINISHED_SUFFIX, Gap, LiveClip, utc
 from reelcap.sources.live.protocol import Cause, Ended, Interrupted, Request, SoundLeftOut
-from reelcap.sources.live.settings import RecordingSettings
+from reelcap.settings import WatchSettings
 from reelcap.util.logs import about
 from reelcap.util.outages import Outage, backoff_seconds
 from reelcap.util.processes import start_child
@@ -71,7 +71,7 @@ class Recorder:
     def __init__(
         self,
         source: LiveSource,
-        settings: RecordingSettings,
+        settings: WatchSettings,
         folder: Path,
         turn_at: float | None,
         on_clip: Callable[[LiveClip], None],

@@ -13,7 +13,7 @@ from reelcap.sources.live.addresses import LiveSource
 from reelcap.sources.live.backlog import Backlog
 from reelcap.sources.live.clips import Gap
 from reelcap.sources.live.recorder import Recorder
-from reelcap.sources.live.settings import RecordingSettings
+from reelcap.settings import WatchSettings
 from reelcap.util.display import printable
 from reelcap.util.jobs import Job
 
@@ -26,7 +26,7 @@ class Recorders:
     def __init__(
         self,
         sources: Sequence[LiveSource],
-        settings: RecordingSettings,
+        settings: WatchSettings,
         folder: Path,
         backlog: Backlog,
         on_gap: Callable[[Gap], None],
