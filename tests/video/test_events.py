@@ -116,3 +116,11 @@ def test_a_quiet_stretch_is_one_frame_and_a_small_figure_is_seen_closely(pool, l
         return np.mean(chunk.frames_rgb[..., 1].astype(int) - chunk.frames_rgb[..., 0] > 100)
 
     assert figure(close) > 10 * figure(wide) > 0
+
+
+def test_each_cut_between_brief_still_shots_starts_a_view():
+    shots = [np.rot90(view()[::step], turns).copy() for step in (1, -1) for turns in range(4)]
+    samples = (Sample(PERIOD * n, shots[n // 15].copy()) for n in range(15 * len(shots)))
+    marked = list(marked_moments(samples, SIDE, True))
+    assert [n for n, moment in enumerate(marked) if moment.starts_view] == [*range(15, 120, 15)]
+    assert not any(moment.is_event for moment in marked)

@@ -16,12 +16,11 @@ from reelcap.video.moments import Moment, windows
 _TAP = 8  # The median takes five, this far apart.
 _NEAR = 3
 
-_STEADY_LIKENESS = 0.6
+_STEADY_LIKENESS, _RETURN_LIKENESS = 0.6, 0.35
 _LEAST_STEADY_SHARE = 0.25  # of the moments around, since a large figure hides the view at times
 
 
 def with_backgrounds(moments: Iterable[Moment]) -> Iterator[Moment]:
-    previous = None
     for window, place in windows(_with_steadiness(moments), 2 * _TAP, 2 * _TAP):
         moment = window[place]
         if sum(each.is_steady for each in window) >= _LEAST_STEADY_SHARE * len(window):
@@ -38,14 +37,19 @@ def with_backgrounds(moments: Iterable[Moment]) -> Iterator[Moment]:
                 moment.deviation[:] = 0  # The camera itself has begun to move.
         else:
             moment.frame = None
-        if moment.change is Change.CUT:  # A large figure can look like one, but the view stays.
-            moment.starts_view = (
-                previous is None
-                or moment.background is None
-                or likeness(structure(previous), structure(moment.background)) < SAME_VIEW
-            )
-        previous = moment.background
+        if moment.background is None:
+            moment.starts_view = moment.change is Change.CUT
+        elif moment.change is not Change.NONE:
+            moment.starts_view = not _view_returns(window, place)
         yield moment
+
+
+def _view_returns(window: list[Moment], place: int) -> bool:
+    """A large figure can look like a cut, but what was seen before it is seen after it too."""
+    before, after = window[:place][::-_NEAR], window[place::_NEAR]
+    return any(
+        likeness(a.structure, b.structure) >= _RETURN_LIKENESS for a in before for b in after
+    )
 
 
 def _with_steadiness(moments: Iterable[Moment]) -> Iterator[Moment]:

@@ -16,6 +16,7 @@ _MARGIN = 1.7  # A close-up is this many times its mover's size, since the surro
 _MAX_ZOOM = 6
 _LEAST_ZOOM = 1.6  # Below this, the whole picture does as well.
 _PER_SHOT = 3
+_MOST_STRENGTH = 10  # A stronger blob is no clearer.
 _PAUSE_SECONDS = 2  # After a close-up, only a clearer view of the mover is worth one so soon.
 
 
@@ -25,10 +26,13 @@ def zoom_for(mover: Blob) -> float:
 
 
 def clearness(mover: Blob | None) -> float:
-    """A mover is seen best when it is large, and not cut off by the picture's edge."""
+    """A mover is seen best when it is large, distinct, and not cut off by the picture's edge."""
     if mover is None:
         return 0
-    return mover.area * (1 if min(*mover.low, *(1 - mover.high)) > 1 / CELLS else 0.3)
+    distinctness = mover.novelty**2 * min(mover.strength, _MOST_STRENGTH)
+    return (
+        mover.area * distinctness * (1 if min(*mover.low, *(1 - mover.high)) > 1 / CELLS else 0.3)
+    )
 
 
 def clearest(moments: Iterable[Moment]) -> list[Moment]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from reelcap.video.background import with_backgrounds
-from reelcap.video.close_ups import CloseUpMaker
+from reelcap.video.close_ups import CloseUpMaker, clearness
 from reelcap.video.foreground import with_foreground
 from reelcap.video.moments import Moment, moments
 from reelcap.video.sampling import Sample
@@ -65,7 +65,7 @@ def _mark(pending: deque[Moment], track: Track) -> None:
     _fill(pending, quiet if is_brief else first, len(pending))
     while track.unmarked:
         moment, blob = track.unmarked.pop()
-        if moment.mover is None or blob.area > moment.mover.area:
+        if clearness(blob) > clearness(moment.mover):
             moment.mover = blob
     track.since_seconds = pending[-1].seconds
 
