@@ -84,6 +84,8 @@ def seen_figures(folder: Path, others: list[Path], model: str) -> dict[str, obje
         f"{SMALL_CLIPS} clips": figures_of(queries, small, first_hit),
         f"{len(results)} clips": figures_of(queries, [results], first_hit),
     }
+    older = [result.model_copy(update={"second_embedding_version": None}) for result in results]
+    figures[f"{len(results)} clips, no second embedding"] = figures_of(queries, [older], first_hit)
     if others:
         for other in others:
             results += captioned(Dataset.load(other).clips, model=model)

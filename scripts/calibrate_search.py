@@ -16,7 +16,13 @@ from reelcap.bundles.encoders import Encoder
 from reelcap.inference.local import LocalEncoders
 from reelcap.pipeline.result_files import StoredSegment, stored_segments
 from reelcap.pipeline.search.ranking import CALIBRATED_SEGMENTS
-from reelcap.pipeline.search.relevance import Calibration, Query, Signals, calibration_file
+from reelcap.pipeline.search.relevance import (
+    NO_SECOND,
+    Calibration,
+    Query,
+    Signals,
+    calibration_file,
+)
 from reelcap.settings import CaptionerSettings
 from reelcap.util.arrays import unit
 from reelcap.util.text_files import read_table
@@ -24,7 +30,7 @@ from reelcap.util.text_files import read_table
 USUAL_TEXTS = 256
 COLLECTIONS = 40
 FALSE_FITS_PER_MISS = 3  # To be told that nothing fits, when something does, is the worse error.
-BREVITY, OFFSET = map(Signals._fields.index, ("brevity", "offset"))
+BREVITY, SECOND, OFFSET = map(Signals._fields.index, ("brevity", "second_cosine", "offset"))
 
 
 def usual_texts(encoders: LocalEncoders, tower: Encoder) -> np.ndarray:
@@ -93,7 +99,9 @@ def main() -> None:
         "usual_texts": usual_texts(encoders, bundle.convnet.require_text_tower()).astype("f2"),
         "mean_picture": bundle.arrays["means.first"],
     }
-    unfitted = Calibration(*(array.astype("f4") for array in arrays.values()), np.empty(0))
+    ones = np.ones(len(Signals._fields))
+    masks = {bundle.second_network.version: ones, NO_SECOND: np.arange(len(ones)) != SECOND}
+    unfitted = Calibration(*(array.astype("f4") for array in arrays.values()), masks)
     remembered = cache(encoders.encode_texts)
     segments = [each for _, each in stored_segments(arguments.results) if each.embedding]
     queries = list(queries_for(arguments.folder))
@@ -102,8 +110,10 @@ def main() -> None:
         for query in queries
     )
     signals = np.array([np.array(signals_of(query, segments)) for query in each_query])
-    arrays["weights"] = fit(signals, queries, [segment.clip_id for segment in segments])
-    print(dict(zip(Signals._fields, arrays["weights"].round(2).tolist(), strict=True)))
+    for name, mask in masks.items():
+        weights = fit(signals * mask, queries, [segment.clip_id for segment in segments])
+        print(name, dict(zip(Signals._fields, weights.round(2).tolist(), strict=True)))
+        arrays[f"weights.{name}"] = weights
     safetensors.numpy.save_file(arrays, calibration_file(bundle.convnet))
 
 

@@ -165,7 +165,7 @@ def test_resuming_adds_the_columns_that_the_run_needs(run):
     run("a.mp4 --out a.csv")
     run("b.mp4 --out a.csv --resume --include-embedding")
     header, *rows = csv.reader(Path("a.csv").read_text().splitlines())
-    assert (header[-1], [len(row) for row in rows]) == ("embedding", [len(header)] * 2)
+    assert (header[11], [len(row) for row in rows]) == ("embedding", [len(header)] * 2)
 
 
 def test_resuming_loses_nothing_that_cannot_be_made_again(run):

@@ -64,6 +64,7 @@ def test_search_gives_the_clip_and_the_time(captioner, ffmpeg, tmp_path):
         ('"embedding_version":"clip', '"embedding_version":"other', "line 1 has embeddings 'other"),
         ('"embedding_version"', '"unknown"', "--include-embedding"),
         ('"embedding":[', '"embedding":[1,', "not 1024 finite numbers"),
+        ('"second_embedding_int8":"', '"second_embedding_int8":"A', "not 768 bytes"),
         ("{", "clip_id,", "line 1 is not a line of"),
     ],
 )
@@ -152,6 +153,19 @@ def test_a_folder_is_searched_at_any_depth_and_a_moment_counts_once(
     assert "passed over one/list.csv" in caplog.text
     Path("empty").mkdir()
     assert main(["search", "empty", "a dog"]) == main(["search", "one", "tow/", "a dog"]) == 2
+
+
+@pytest.mark.parametrize("version", [None, "of-a-later-release"])
+def test_the_second_embedding_counts_and_can_be_done_without(captioner, results, version):
+    cat, _, rocket = results
+    second = {"second_embedding_int8": rocket.segments[0].second_embedding_int8}
+    odd = cat.model_copy(update={"segments": [cat.segments[0].model_copy(update=second)]})
+    older = odd.model_copy(update={"second_embedding_version": version})
+    (whole,), (misled,), (without,) = (
+        captioner.search(each, "a kitten", only_fits=False) for each in (cat, odd, older)
+    )
+    assert misled.relevance < min(whole.relevance, without.relevance) - 3
+    assert without.fits
 
 
 def test_captions_and_tags_tell_like_pictures_apart(captioner, results):

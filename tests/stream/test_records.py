@@ -89,11 +89,14 @@ def test_a_value_that_cannot_be_returned_gives_a_dead_letter_that_names_the_clip
     assert (letter.clip_id, letter.uri, letter.metadata) == ("a", "b", None)
 
 
-@pytest.mark.parametrize(("scenes", "form"), [(50, "plain"), (300, "packed"), (1200, "none")])
+@pytest.mark.parametrize(
+    ("scenes", "form"), [(50, "plain"), (300, "packed"), (550, "packed"), (1200, "none")]
+)
 def test_captions_are_never_lost_to_the_size_of_their_embeddings(scenes, form):
     example = (ROOT / "schemas/examples/caption_event.json").read_text()
     caption, vector = CaptionEvent.model_validate_json(example), unit(np.sin(np.arange(1024)))
     fields = {"start_seconds": 0, "end_seconds": 1, "caption": "a cat", "confidence": 1}
+    fields["second_embedding_int8"] = "A" * 1024
     segments = [Segment(**fields, tags=[], embedding=vector.round(5).tolist())] * scenes
     caption = caption.model_copy(update={"segments": segments})
     (message,) = replace(REPLIES, max_bytes=10**6).to(record(), caption)

@@ -106,22 +106,22 @@ class Segment(_Output):
         description="In place of `embedding`, in a Kafka message that it would not fit: signed "
         "bytes in base64. Divide them by their length.",
     )
+    second_embedding_int8: str | None = Field(
+        default=None,
+        description="With `embedding`, the second network's vector, in the form of "
+        "`embedding_int8`. Search is more exact with it.",
+    )
 
     @property
     def vector(self) -> list[float] | None:
         """The embedding at unit length, in whichever form it came."""
-        if self.embedding_int8 is None:
-            return self.embedding
-        values = array("b", base64.b64decode(self.embedding_int8))
-        length = math.hypot(*values) or 1
-        return [value / length for value in values]
+        return self.embedding if self.embedding_int8 is None else from_int8(self.embedding_int8)
 
     def packed(self) -> Self:
         """Moves the embedding to `embedding_int8`, which takes a sixth of the room."""
         if not self.embedding:
             return self
-        scale = 127 / (max(map(abs, self.embedding)) or 1)
-        text = base64.b64encode(array("b", [round(scale * v) for v in self.embedding])).decode()
+        text = to_int8(self.embedding)
         return self.model_copy(update={"embedding": None, "embedding_int8": text})
 
 
@@ -160,6 +160,7 @@ class CaptionEvent(_Output):
     )
     embedding: list[float] | None = None
     embedding_version: str | None = None
+    second_embedding_version: str | None = None
     video: Video
     model_version: str
     warnings: list[str]
@@ -196,6 +197,18 @@ class ClipFailure(_Output):
 
 
 Result = CaptionEvent | ClipFailure
+
+
+def to_int8(vector: list[float]) -> str:
+    scale = 127 / (max(map(abs, vector)) or 1)
+    return base64.b64encode(array("b", [round(scale * value) for value in vector])).decode()
+
+
+def from_int8(text: str) -> list[float]:
+    """Returns the vector at unit length."""
+    values = array("b", base64.b64decode(text))
+    length = math.hypot(*values) or 1
+    return [value / length for value in values]
 
 
 def read_json(payload: bytes) -> dict[str, Any]:

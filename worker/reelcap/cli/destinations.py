@@ -69,6 +69,8 @@ def _csv_columns(events: Sequence[ClipEvent], settings: CaptionerSettings) -> li
         "transcript": settings.speech,
         "embedding_version": has_embeddings,
         "embedding": has_embeddings,
+        "second_embedding_version": has_embeddings,
+        "second_embedding_int8": has_embeddings,
         "speech_segments": _has_timed_speech(events, settings),
     }
     return CSV_COLUMNS + [name for name, is_wanted in optional.items() if is_wanted]

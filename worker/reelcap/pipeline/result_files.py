@@ -38,6 +38,8 @@ class StoredSegment(BaseModel):
     error: str | None = None
     embedding: list[float] | Json[list[float]] | None = None
     embedding_version: str | None = None
+    second_embedding_int8: str | None = None
+    second_embedding_version: str | None = None
     tags: list[Tag] = []
     transcript: str | None = None  # It is the whole clip's.
     speech_segments: list[SpeechSegment] | Json[list[SpeechSegment]] = []
@@ -154,6 +156,8 @@ def segments_of(result: Result) -> list[StoredSegment]:
             uri=uri,
             is_main=segment.caption == result.caption,
             embedding_version=result.embedding_version,
+            second_embedding_int8=segment.second_embedding_int8,
+            second_embedding_version=result.second_embedding_version,
             tags=segment.tags,
             transcript=result.transcript,
             speech_segments=said,

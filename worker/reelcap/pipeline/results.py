@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import groupby
@@ -15,7 +15,7 @@ from reelcap.captioning.labels import Labels
 from reelcap.captioning.rerankers import SceneCandidates, by_outside_tags
 from reelcap.captioning.vote import joined, tags_claimed, with_labels
 from reelcap.captioning.wording import without_gender
-from reelcap.messages import Alternative, CaptionEvent, ClipEvent, Segment, Tag, Video
+from reelcap.messages import Alternative, CaptionEvent, ClipEvent, Segment, Tag, Video, to_int8
 from reelcap.pipeline.scenes import Scene, fits
 from reelcap.settings import PipelineSettings
 from reelcap.sources.uris import without_secrets
@@ -37,6 +37,7 @@ class _Part:
     confidence: float
     tags: list[Tag]
     shot: Shot  # its longest
+    second_sum: np.ndarray | None = None  # the second network's, if it has a text tower
 
     @property
     def caption(self) -> str | None:
@@ -67,13 +68,15 @@ class ResultMaker:
             list(same) for _, same in groupby(each_scene, lambda p: (p.caption, p.shot.is_event))
         ]
         unbounded = [_merged(run) for run in runs]
-        whole = _total(unbounded)
+        whole = _total(part.feature_sum for part in unbounded)
         main = _main(unbounded, whole)
         longest_seconds = max_segment_seconds(event, self.settings)
         parts = [part for run in runs for part in _bounded(run, longest_seconds)]
         warnings = [*facts.warnings, *store_warnings, *label_warnings]
         if main.caption is None:
             warnings.append(_NOTHING_TO_SEE if whole is None else "every sentence was blocked")
+        segments = [_segment(part, event) for part in parts]
+        has_second = any(segment.second_embedding_int8 for segment in segments)
         return CaptionEvent(
             event_id=_event_id(event),
             clip_id=event.clip_id,
@@ -82,9 +85,10 @@ class ResultMaker:
             confidence=main.confidence,
             tags=main.tags,
             alternatives=[Alternative(caption=c, score=round(s, 4)) for c, s in main.alternatives],
-            segments=[_segment(part, event) for part in parts],
+            segments=segments,
             embedding=_embedding(whole, event),
             embedding_version=self.bundle.convnet.version if event.include_embedding else None,
+            second_embedding_version=self.bundle.second_network.version if has_second else None,
             video=Video(
                 duration_seconds=round(facts.duration_seconds, 3),
                 width=facts.width,
@@ -120,10 +124,13 @@ class ResultMaker:
         ranked = by_outside_tags(generated.candidates, {**parts, **outside}, lexicon)
         sentences = self._worded({candidate.sentence: score for score, candidate in ranked})
         predicted, scored = self._worded(generated.tags), self.labels.scores(labels, pooled)
+        seconds = max(end - start, 1e-3)
+        second = pooled.second if self.bundle.second_network.text_tower else None
         return _Part(
             start,
             end,
-            feature_sum=pooled.first[0] * max(end - start, 1e-3),
+            feature_sum=pooled.first[0] * seconds,
+            second_sum=None if second is None else second[0] * seconds,
             alternatives=list(sentences.items()),
             confidence=round(ranked[0][1].confidence, 4) if ranked else 0,
             tags=joined(lexicon, with_labels(lexicon, predicted, scored), outside),
@@ -155,7 +162,8 @@ def _merged(neighbours: list[_Part]) -> _Part:
         max(neighbours, key=lambda part: part.end_seconds - part.start_seconds),
         start_seconds=neighbours[0].start_seconds,
         end_seconds=neighbours[-1].end_seconds,
-        feature_sum=_total(neighbours),
+        feature_sum=_total(part.feature_sum for part in neighbours),
+        second_sum=_total(part.second_sum for part in neighbours),
     )
 
 
@@ -174,8 +182,8 @@ def _bounded(same_caption: list[_Part], longest_seconds: float) -> Iterator[_Par
         yield replace(part, start_seconds=start)
 
 
-def _total(parts: list[_Part]) -> np.ndarray | None:
-    sums = [part.feature_sum for part in parts if part.feature_sum is not None]
+def _total(vectors: Iterable[np.ndarray | None]) -> np.ndarray | None:
+    sums = [vector for vector in vectors if vector is not None]
     return reduce(np.add, sums) if sums else None
 
 
@@ -183,7 +191,8 @@ def _main(parts: list[_Part], whole: np.ndarray | None) -> _Part:
     """Where a fixed camera mostly waits, what it waited for speaks for the clip."""
     main = max(parts, key=lambda part: _importance(part, whole))
     events = [p for p in parts if p.caption and p.shot.is_event and p.shot.view == main.shot.view]
-    return max(events, key=partial(_importance, whole=_total(events)), default=main)
+    of_events = _total(part.feature_sum for part in events)
+    return max(events, key=partial(_importance, whole=of_events), default=main)
 
 
 def _importance(part: _Part, whole: np.ndarray | None) -> float:
@@ -194,6 +203,7 @@ def _importance(part: _Part, whole: np.ndarray | None) -> float:
 
 
 def _segment(part: _Part, event: ClipEvent) -> Segment:
+    second = _embedding(part.second_sum, event)
     return Segment(
         start_seconds=round(part.start_seconds, 3),
         end_seconds=round(part.end_seconds, 3),
@@ -201,6 +211,7 @@ def _segment(part: _Part, event: ClipEvent) -> Segment:
         confidence=part.confidence,
         tags=part.tags,
         embedding=_embedding(part.feature_sum, event),
+        second_embedding_int8=to_int8(second) if second else None,
     )
 
 

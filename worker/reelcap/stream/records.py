@@ -163,14 +163,23 @@ class Replies:
 
 
 def _smaller_forms(caption: CaptionEvent) -> Iterator[CaptionEvent]:
-    """Embeddings are packed, and then left out, before any caption is lost."""
+    """Embeddings are packed, and then left out, before any caption is lost.
+
+    The second embedding goes first, since older consumers read only the first.
+    """
     yield caption
     if any(segment.embedding for segment in caption.segments):
-        packed = [segment.packed() for segment in caption.segments]
-        bare = [segment.model_copy(update={"embedding": None}) for segment in caption.segments]
-        for segments, fate in [(packed, "are in embedding_int8"), (bare, "are left out")]:
-            warning = f"the segments' embeddings {fate}, so that the result fits in a message"
-            fields = {"segments": segments, "warnings": [*caption.warnings, warning]}
+        plain, packed = caption.segments, [segment.packed() for segment in caption.segments]
+        second = {"second_embedding_int8": None}
+        for segments, dropped, fate in [
+            (plain, second, "second embeddings are left out"),
+            (packed, {}, "embeddings are in embedding_int8"),
+            (packed, second, "embeddings are in embedding_int8 alone"),
+            (plain, second | {"embedding": None}, "embeddings are left out"),
+        ]:
+            smaller = [segment.model_copy(update=dropped) for segment in segments]
+            warning = f"the segments' {fate}, so that the result fits in a message"
+            fields = {"segments": smaller, "warnings": [*caption.warnings, warning]}
             yield caption.model_copy(update=fields)
 
 

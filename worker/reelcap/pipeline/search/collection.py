@@ -1,5 +1,6 @@
 """Reads the clips to search, one at a time, from files, folders and results in memory."""
 
+import base64
 import logging
 import os
 from collections.abc import Iterable, Iterator
@@ -116,3 +117,16 @@ def _check(segment: StoredSegment, where: str) -> None:
         raise UsageError(f"{where} has embeddings {version!r}, which this release cannot search")
     if vector and (len(vector) != encoder.width or not np.isfinite(vector).all()):
         raise UsageError(f"{where}: an embedding is not {encoder.width} finite numbers")
+    second, text = (
+        ENCODERS.get(segment.second_embedding_version or ""),
+        segment.second_embedding_int8,
+    )
+    if second and text and _bytes_in(text) != second.width:
+        raise UsageError(f"{where}: a second embedding is not {second.width} bytes in base64")
+
+
+def _bytes_in(text: str) -> int:
+    try:
+        return len(base64.b64decode(text))
+    except ValueError:
+        return 0

@@ -11,14 +11,17 @@ import numpy as np
 import safetensors.numpy
 
 from reelcap.bundles.encoders import ENCODERS, MINILM, Encoder
+from reelcap.messages import from_int8
 from reelcap.pipeline.result_files import StoredSegment
 from reelcap.pipeline.search.words import content_words
 from reelcap.settings import SHIPPED
+from reelcap.util.arrays import Arrays, subset
 
 log = logging.getLogger(__name__)
 
 EncodeTexts = Callable[[Sequence[str], Encoder], np.ndarray]
 
+NO_SECOND = "none"
 _CAPTION_SCORE = 0.7  # A caption's word counts as a tag with this score.
 _SHARPNESS = 50  # The higher it is, the more the nearest usual texts alone count.
 
@@ -30,6 +33,7 @@ class Signals(NamedTuple):
     query_hubness: float
     named_share: float  # of the query's words, in the caption and the tags
     brevity: float  # A short query has lower cosines, whether it is true or not.
+    second_cosine: float = 0  # the same as `cosine`, by the second network
     meaning: float = 0  # the sentence network's cosine of the query with the caption and tags
     offset: float = 1
 
@@ -40,7 +44,9 @@ class Calibration:
 
     usual_texts: np.ndarray  # (texts, feature)
     mean_picture: np.ndarray  # (feature,)
-    weights: np.ndarray  # (signals,). They give log odds, which are above 0 for a fit.
+    # Each is (signals,), and gives log odds, which are above 0 for a fit. The key is the version of
+    # the second embedding that it was fitted with, or `NO_SECOND`.
+    weights: Arrays
 
 
 def calibration_file(encoder: Encoder) -> Path:
@@ -52,9 +58,10 @@ def load_calibration(encoder: Encoder) -> Calibration:
     if not (path := calibration_file(encoder)).exists():
         log.warning("%s has no calibration for search, so any likeness fits", encoder.version)
         zeros = np.zeros((1, encoder.width))
-        return Calibration(zeros, zeros[0], np.eye(len(Signals._fields))[0])
+        return Calibration(zeros, zeros[0], {NO_SECOND: np.eye(len(Signals._fields))[0]})
     arrays = safetensors.numpy.load_file(path)
-    return Calibration(**{name: array.astype(np.float32) for name, array in arrays.items()})
+    usual_texts = arrays["usual_texts"].astype(np.float32)
+    return Calibration(usual_texts, arrays["mean_picture"], subset(arrays, "weights"))
 
 
 class Query:
@@ -80,6 +87,7 @@ class Query:
             query_hubness=float(usual.mean_picture @ vector),
             named_share=sum(named.get(word, 0) for word in self._words) / count,
             brevity=1 / count,
+            second_cosine=self._second_cosine(segment),
         )
 
     def meanings(self, segments: Sequence[StoredSegment]) -> list[float]:
@@ -89,7 +97,19 @@ class Query:
         return list(map(float, vectors @ self._vector(MINILM)))
 
     def log_odds(self, segment: StoredSegment, signals: Signals) -> float:
-        return float(self._calibration_of(_encoder_of(segment)).weights @ signals)
+        weights = self._calibration_of(_encoder_of(segment)).weights
+        return float(weights[self._second_version(segment)] @ signals)
+
+    def _second_version(self, segment: StoredSegment) -> str:
+        version = segment.second_embedding_version or NO_SECOND
+        known = self._calibration_of(_encoder_of(segment)).weights
+        return version if segment.second_embedding_int8 and version in known else NO_SECOND
+
+    def _second_cosine(self, segment: StoredSegment) -> float:
+        if (version := self._second_version(segment)) == NO_SECOND:
+            return 0
+        vector = self._vector(ENCODERS[version].require_text_tower())
+        return float(vector @ from_int8(segment.second_embedding_int8 or ""))
 
     def _embed(self, tower: Encoder) -> np.ndarray:
         return np.asarray(self._encode([self._text], tower)[0])
