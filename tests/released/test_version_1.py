@@ -4,12 +4,12 @@ Commit 0fc9e76 wrote the files in v1/ from the samples, so they must never be ma
 captioner bundle was trained `--as-published`, and its weights were rounded to keep it small.
 """
 
-import jsonschema
 import json
 import shutil
 import zipfile
 from pathlib import Path
 
+import jsonschema
 import pytest
 
 from reelcap import Captioner, CaptionEvent, ClipEvent, ClipFailure, cli

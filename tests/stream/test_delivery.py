@@ -1,11 +1,9 @@
 """The real loop on the real broker, with a scripted pipeline."""
 
-import gc
 import threading
 import time
 from collections import Counter
 
-import psutil
 import pytest
 from kafka import TopicPartition
 from kafka.admin import ConfigResource, MemberToRemove

@@ -15,13 +15,12 @@ from typing import Any
 
 from reelcap.captioner import Captioner
 from reelcap.messages import ClipEvent, Result
-from reelcap.settings import CaptionerSettings
+from reelcap.settings import CaptionerSettings, WatchSettings
 from reelcap.sources.live.addresses import LiveSource, parse_sources
 from reelcap.sources.live.backlog import Backlog, TakenClip
 from reelcap.sources.live.clips import Gap
 from reelcap.sources.live.folders import RunFolder
 from reelcap.sources.live.recorders import Recorders
-from reelcap.settings import WatchSettings
 from reelcap.util.jobs import Job
 
 _POLL_SECONDS = 0.1

@@ -5,7 +5,6 @@ taken out of the run's folder. Each step can be repeated, so the next run resume
 """
 
 import concurrent.futures
-import gc
 import logging
 import threading
 import time
@@ -20,18 +19,15 @@ from pydantic import ValidationError
 
 from reelcap.errors import ServiceDown, UsageError
 from reelcap.messages import ClipEvent
-from reelcap.settings import KafkaSettings
+from reelcap.settings import KafkaSettings, WatchSettings
 from reelcap.sources.live.addresses import LiveSource
 from reelcap.sources.live.backlog import Backlog, TakenClip
 from reelcap.sources.live.clips import Gap, LiveClip
 from reelcap.sources.live.folders import RunFolder
 from reelcap.sources.live.recorders import Recorders
-from reelcap.settings import WatchSettings
-from reelcap.stream import clients
 from reelcap.stream.spool_ledger import Ledger
 from reelcap.stream.spool_stores import open_store
 from reelcap.stream.submit import submit
-from reelcap.stream.workarounds import close_at_once
 from reelcap.util.display import explain
 from reelcap.util.jobs import Job
 from reelcap.util.outages import Outage, backoff_seconds

@@ -12,10 +12,10 @@ from contextlib import ExitStack, closing, suppress
 from datetime import datetime
 from pathlib import Path
 
+from reelcap.settings import WatchSettings
 from reelcap.sources.live.addresses import STDIN, LiveSource
 from reelcap.sources.live.clips import UNFINISHED_SUFFIX, Gap, LiveClip, utc
 from reelcap.sources.live.protocol import Cause, Ended, Interrupted, Request, SoundLeftOut
-from reelcap.settings import WatchSettings
 from reelcap.util.logs import about
 from reelcap.util.outages import Outage, backoff_seconds
 from reelcap.util.processes import start_child

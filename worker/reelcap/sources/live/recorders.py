@@ -9,11 +9,11 @@ from functools import partial
 from pathlib import Path
 
 from reelcap.errors import ReelcapError
+from reelcap.settings import WatchSettings
 from reelcap.sources.live.addresses import LiveSource
 from reelcap.sources.live.backlog import Backlog
 from reelcap.sources.live.clips import Gap
 from reelcap.sources.live.recorder import Recorder
-from reelcap.settings import WatchSettings
 from reelcap.util.display import printable
 from reelcap.util.jobs import Job
 
