@@ -18,6 +18,7 @@ from reelcap.settings import PipelineSettings
 from reelcap.sources.opener import Media
 from reelcap.speech.segments import grouped, timed_words
 from reelcap.speech.transcripts import Transcript, transcript_of
+from reelcap.util.jobs import yield_turn
 from reelcap.video.decoder_pool import DECODER_ATTEMPTS, DecoderLost, DecoderPool
 from reelcap.video.protocol import SoundRequest
 
@@ -63,9 +64,10 @@ class GenreStage:
         """Gives the hypotheses of each window of one mix, and the number of mixes."""
         windows: list[_Window] = []
 
-        @timed("speech")
         def recognise(sound: np.ndarray) -> None:
-            heard = self._inference.recognise(sound) if sound.any() else Hypotheses()
+            yield_turn()
+            with timed("speech"):
+                heard = self._inference.recognise(sound) if sound.any() else Hypotheses()
             windows.append((heard, len(sound) / SOUND_RATE))
 
         try:

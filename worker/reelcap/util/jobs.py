@@ -80,6 +80,11 @@ def count_step() -> None:
         job.steps += 1
 
 
+def yield_turn() -> None:
+    if job := _current_job.get():
+        job.yield_turn()
+
+
 def mark_as_long() -> None:
     """Tells the scheduler of this thread's job to let other jobs go first."""
     if job := _current_job.get():

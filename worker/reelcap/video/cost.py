@@ -5,9 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self
 
-_PROCESS_BYTES = 64 * 2**20
+_PROCESS_BYTES = 128 * 2**20  # This includes the samples and frames that wait for an event's end.
 _BYTES_PER_PIXEL = 24  # A decoder holds about a dozen frames.
-_SMALL_BYTES = 128 * 2**20  # 1080p needs less.
+_SMALL_BYTES = 192 * 2**20  # 1080p needs less.
 _SHORT_SECONDS = 120
 _SHORT_PIXELS = 1920 * 1080 * 30 * 40  # This takes one core a few seconds.
 _TIER_RATIO = 5

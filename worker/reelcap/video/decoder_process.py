@@ -1,6 +1,5 @@
 """A decoder: takes a request and an open file, and sends back what was asked for."""
 
-import math
 import os
 import resource
 import sys
@@ -41,7 +40,7 @@ def answers(
     match request:
         case Sampling():
             with closing(open_sampler(request)) as sampler:
-                yield _cost(sampler, request)
+                yield sampler.cost()
                 yield from chunks(sampler, request.every_sample)
                 yield sampler.facts()
         case SoundRequest(start_seconds, end_seconds, mix):
@@ -56,13 +55,6 @@ def answers(
         case StillsRequest():
             yield from stills(open_sampler, request)
             yield None
-
-
-def _cost(sampler: Sampler, sampling: Sampling) -> Cost:
-    timeline = sampler._timeline
-    end_seconds = min(sampling.end_seconds or math.inf, timeline.claimed_seconds)
-    pixels = timeline._codec.width * timeline._codec.height if hasattr(timeline, "_codec") else 0
-    return Cost.of(pixels, timeline.fps, end_seconds - sampling.start_seconds)
 
 
 def _is_admitted(cost: Cost, parent: Connection) -> bool:

@@ -49,6 +49,7 @@ class PictureTimeline:
     """Does for a picture or an animation what `Timeline` does for a video. It cannot seek."""
 
     fps = float(ASSUMED_FPS)
+    pixels = 0  # It holds one frame at a time, so its size hardly counts towards the budget.
     pixel_aspect = 1.0
     claimed_seconds = 0.0
     longest_seconds = math.inf

@@ -13,6 +13,7 @@ import numpy as np
 from av import VideoFrame
 
 from reelcap.errors import BadClip, ErrorCode
+from reelcap.video.cost import Cost
 from reelcap.video.picture_timeline import PictureTimeline, needs_pillow
 from reelcap.video.pictures import PictureMaker, orientation
 from reelcap.video.protocol import OnProgress, Sampling, StillsRequest, VideoFacts
@@ -47,6 +48,11 @@ class Sampler:
 
     def close(self) -> None:
         self._timeline.close()
+
+    def cost(self) -> Cost:
+        timeline = self._timeline
+        seconds = min(self._end, timeline.claimed_seconds) - self._start
+        return Cost.of(timeline.pixels, timeline.fps, seconds)
 
     def lasts(self, seconds: float) -> bool:
         """Tells whether the window is that long. A header that says no is believed unchecked."""

@@ -48,6 +48,7 @@ class Timeline:
         self._has_no_pts = self._container.format.name == "avi"  # FFmpeg only guesses them
         self._previous_seconds: float | None = None
         self.fps = float(stream.average_rate or stream.guessed_rate or ASSUMED_FPS)
+        self.pixels = self._codec.width * self._codec.height
         self.pixel_aspect = float(stream.sample_aspect_ratio or 1)
         self.claimed_seconds = (self._container.duration or 0) / av.time_base  # headers lie
         # At a variable rate, an MP4's header can leave out the time of the last few frames.
