@@ -41,8 +41,14 @@ def refusal(url, sources=None):
 @pytest.mark.parametrize("name", LIVE_FORMATS)
 def test_a_slow_stream_is_refused(origin, ffmpeg, name):
     body = ffmpeg(LIVE_FORMATS[name], name).read_bytes()
-    trickle = (time.sleep(0.02) or b"\0" * 188 for _ in itertools.count())
-    origin.intercept = lambda request: request.stream(itertools.chain([body], trickle))
+
+    def blocks():
+        yield body
+        while True:
+            time.sleep(0.02)
+            yield bytes(188)
+
+    origin.intercept = lambda request: request.stream(blocks())
     assert refusal(origin.url(name)) == "unsupported_source"
 
 

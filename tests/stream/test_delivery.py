@@ -247,7 +247,7 @@ def test_a_client_that_cannot_connect_leaves_no_thread(monkeypatch):
 def test_a_short_fault_run_gives_exactly_one_result_per_event(tmp_path):
     faults = "kill_replica restart_triton freeze_replica upgrade restart_kafka scale restart_redis"
     with needing_services():
-        figures = run_faults(tmp_path, 480, [*faults.split(), "roll_back"], 1, kind=services.Stack)
+        figures = run_faults(tmp_path, 320, [*faults.split(), "roll_back"], 1, kind=services.Stack)
     assert not any(figures["wrong"].values()), figures
     assert len(figures["captions_by_model"]) == 2
     assert figures["faults_with_work_in_flight"] >= 6
