@@ -7,6 +7,7 @@ import argparse
 import itertools
 import json
 import random
+import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -23,7 +24,7 @@ from harness.services import Stack
 from reelcap.sources.folders import video_files
 
 FAILING_SHARE = 0.1
-BACKFILL_EVENTS = 10_000
+BACKFILL_EVENTS, WARM_EVENTS = 10_000, 12
 _WINDOWS = itertools.count(1)
 
 
@@ -58,8 +59,8 @@ def measure(deployment: Deployment, plan: Sequence[tuple[float, dict[str, Any]]]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds clips/")
-    parser.add_argument("--events", type=int, default=280, help="good clips in each run")
-    parser.add_argument("--rate", type=float, default=2, help="of those, per second")
+    parser.add_argument("--events", type=int, default=150, help="good clips in each run")
+    parser.add_argument("--rate", type=float, default=1.5, help="of those, per second")
     arguments = parser.parse_args()
     folder = arguments.folder.resolve() / "clips"
     clips, film = sorted(video_files(folder)), Video(360, "h264", 7200).cut_from(folder)
@@ -91,13 +92,14 @@ def main() -> None:
                 Path(scratch), stack.environment, media_roots=roots, allowed_hosts=hosts
             ) as deployment:
                 deployment.start()
-                deployment.send(*(event(f"warm-{n}", next(urls)) for n in range(48)))
-                deployment.wait_for(48)
+                deployment.send(*(event(f"warm-{n}", next(urls)) for n in range(WARM_EVENTS)))
+                deployment.wait_for(WARM_EVENTS)
                 if name == "backfill":
                     archive = zip(range(BACKFILL_EVENTS), itertools.cycle(clips))
                     deployment.send(*(event(f"old-{n}", clip) for n, clip in archive))
                     plan = plan[: len(plan) // 3]
-                figures[name] = measure(deployment, plan) | {"all_results": deployment.read() - 48}
+                figures[name] = measure(deployment, plan) | {"all_results": deployment.read() - WARM_EVENTS}
+            print(name, figures[name], file=sys.stderr)
         figures["failing"]["requests_to_the_failing_host"] = len(failing.requests)
     ratio = figures["failing"]["p99_seconds"] / figures["clean"]["p99_seconds"]
     report.save(

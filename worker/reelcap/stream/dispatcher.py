@@ -19,7 +19,7 @@ from reelcap.stream.slots import Slots
 from reelcap.util.jobs import Job
 from reelcap.util.outages import backoff_seconds
 
-_BACKLOG_SECONDS = 2  # Records that are so far behind the newest are a backlog.
+_BACKLOG_SECONDS = 2  # Records that have waited so long for a slot are a backlog.
 _TRITON_PAUSE_SECONDS = 0.5
 _COSTLY_SECONDS, _LONGEST_SLEEP_SECONDS = 0.5, 100
 _SETTLE_SECONDS = 2  # Other jobs get this long to end or be held, before a suspect starts.
@@ -118,7 +118,7 @@ class Dispatcher:
         oldest = min((queue[0] for queue in ready), key=lambda entry: entry.sent_at)
         newest = max((queue[-1] for queue in ready), key=lambda entry: entry.sent_at)
         self._is_newests_turn = not self._is_newests_turn
-        is_backlog = newest.sent_at > oldest.sent_at + _BACKLOG_SECONDS
+        is_backlog = self._clock() > oldest.sent_at + _BACKLOG_SECONDS
         is_crowded = claimed[newest.record.partition].left_out > 0
         return newest if self._is_newests_turn and is_backlog and not is_crowded else oldest
 
