@@ -17,7 +17,7 @@ from reelcap.stream.records import Message
 from reelcap.stream.transactions import Transactions
 from reelcap.util.ranges import Ranges, merged
 
-ROUNDS = 200
+ROUNDS = 40
 
 
 def fullest(failing_share: float) -> tuple[int, Ranges]:

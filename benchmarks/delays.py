@@ -98,7 +98,9 @@ def main() -> None:
                     archive = zip(range(BACKFILL_EVENTS), itertools.cycle(clips))
                     deployment.send(*(event(f"old-{n}", clip) for n, clip in archive))
                     plan = plan[: len(plan) // 3]
-                figures[name] = measure(deployment, plan) | {"all_results": deployment.read() - WARM_EVENTS}
+                figures[name] = measure(deployment, plan) | {
+                    "all_results": deployment.read() - WARM_EVENTS
+                }
             print(name, figures[name], file=sys.stderr)
         figures["failing"]["requests_to_the_failing_host"] = len(failing.requests)
     ratio = figures["failing"]["p99_seconds"] / figures["clean"]["p99_seconds"]
