@@ -108,7 +108,7 @@ def test_the_dashboard_and_alerts_fit_what_a_live_worker_gives(deploy, tmp_path)
 
     shutil.copytree(SAMPLES, tmp_path / "mount").rename(root)
     until(lambda: metrics(port)["clips_total", "captioned"] == 52)
-    until(lambda: get(port, "/readyz")[0] == 200)
+    until(lambda: get(port, "/readyz")[0] == 200 and not metrics(port)["lag_records",])
     now = metrics(port)
     assert (now["lag_records",], now["oldest_in_flight_seconds",]) == (0, 0)
     assert (now["clips_total", "source_not_found"], now["pauses_total", "deployment"]) == (1, 1)
