@@ -104,7 +104,7 @@ class Pipeline:
         retries = Retries()
         while True:
             try:
-                return self._once(event, source, retries, job)
+                caption = self._once(event, source, retries, job)
             except TryAgain as error:
                 if retries.attempts == 1:
                     self._source_outage.report(f"will try again: {error}")
@@ -112,6 +112,10 @@ class Pipeline:
                     job.cancelled.wait(error.after_seconds)
             except Postponed:
                 job.cancelled.wait(_POSTPONED_SECONDS)
+            else:
+                if retries.give_up_at:
+                    self._source_outage.end()
+                return caption
             stop_if(job.cancelled)
 
     def _once(
