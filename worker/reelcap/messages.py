@@ -42,6 +42,7 @@ class ClipEvent(BaseModel):
     start_seconds: Seconds | None = Field(None, description="Where to start, if not at 0.")
     end_seconds: Seconds | None = Field(None, description="Where to stop, if not at the end.")
     frame_stride: int | None = Field(None, ge=1, description="Sample every nth frame.")
+    keyframes_only: bool | None = Field(None, description="Decode key frames alone.")
     max_segment_seconds: SegmentSeconds | None = Field(None, description="No segment is longer.")
     tags: list[Annotated[str, Field(max_length=256)]] | None = Field(
         None, max_length=1000, description="What you know to be in the clip."

@@ -168,6 +168,9 @@ class PipelineSettings(GenerationSettings, DecoderSettings, GenreSettings, Model
     every_sample: bool = Field(
         False, description="Encode every sample, not only those that add something"
     )
+    keyframes_only: bool = Field(
+        False, description="Decode key frames alone, and more only where they are far apart"
+    )
     max_segment_seconds: SegmentSeconds | None = Field(
         None, description="No segment is longer (default: no limit)"
     )

@@ -152,7 +152,8 @@ def max_segment_seconds(event: ClipEvent, settings: PipelineSettings) -> float:
 
 def _event_id(event: ClipEvent) -> str:
     """A field that was added to events after version 1 counts only where it is given."""
-    unused = {name for name in ("labels", "max_segment_seconds") if getattr(event, name) is None}
+    added = ("labels", "max_segment_seconds", "keyframes_only")
+    unused = {name for name in added if getattr(event, name) is None}
     identity = event.model_dump_json(exclude=unused)
     return hashlib.sha256(identity.encode()).hexdigest()[:32]
 

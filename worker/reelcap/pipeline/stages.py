@@ -80,6 +80,18 @@ class Stages:
         precisions = {encoder: inference.precision(encoder) for encoder in self._encoders}
         return precisions, inference.speech_version() if needs_speech else ""
 
+    def _sampling(self, event: ClipEvent) -> Sampling:
+        settings, keyframes_only = self._settings, event.keyframes_only
+        return Sampling(
+            self._encoders[0].side,
+            event.start_seconds or 0.0,
+            event.end_seconds,
+            event.frame_stride or settings.frame_stride,
+            settings.every_sample,
+            max_segment_seconds(event, settings),
+            settings.keyframes_only if keyframes_only is None else keyframes_only,
+        )
+
     def _analyse(
         self,
         event: ClipEvent,
@@ -89,11 +101,7 @@ class Stages:
         job: Job[Result],
     ) -> tuple[list[CachedFeatures], CachedSpeech | None]:
         """Gives each encoder's features and any speech, from the cache where they are in it."""
-        start, end = event.start_seconds or 0.0, event.end_seconds
-        stride = event.frame_stride or self._settings.frame_stride
-        every_sample = self._settings.every_sample
-        longest = max_segment_seconds(event, self._settings)
-        sampling = Sampling(self._encoders[0].side, start, end, stride, every_sample, longest)
+        sampling = self._sampling(event)
         key_for = partial(entries.features_key, media.digest, sampling)
         precisions, convnet = versions[0], self._encoders[0]
         keys = {e: key_for({convnet: precisions[convnet], e: precisions[e]}) for e in precisions}
@@ -103,7 +111,7 @@ class Stages:
             shots |= self._shot_features(media, sampling, missing, job)
             fresh = {keys[encoder]: shots[encoder] for encoder in missing}
 
-        window, speech = SoundRequest(start, end), None
+        window, speech = SoundRequest(sampling.start_seconds, sampling.end_seconds), None
         key = entries.speech_key(media.digest, window, versions[1])
         if self._genre_stage.needs_speech(event) and not (speech := cache.read(CachedSpeech, key)):
             speech = self._genre_stage.transcribe(media, window, job.cancelled)

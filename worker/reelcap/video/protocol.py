@@ -19,6 +19,7 @@ class Sampling:
     frame_stride: int | None = None
     every_sample: bool = False
     max_shot_seconds: float = math.inf
+    keyframes_only: bool = False
     # Cache keys hold this. Raise it when the choice, the weights or the blankness of frames change.
     version: int = field(default=3, init=False)
 
