@@ -65,6 +65,18 @@ class Postponed(ReelcapError):
         self.resource = resource
 
 
+class TeacherFailed(ReelcapError):
+    """The teacher gave no answer: go on without it. With `after_seconds`, a retry may get one."""
+
+    def __init__(self, message: str, after_seconds: float | None = None) -> None:
+        super().__init__(message)
+        self.after_seconds = after_seconds
+
+
+class QuestionRefused(TeacherFailed):
+    """The teacher works, but gave no answer to this question."""
+
+
 class ServiceDown(ReelcapError):
     """Pause, keep polling, leave the offset."""
 

@@ -11,7 +11,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from reelcap.bundles.method import Reranker
 from reelcap.errors import UsageError
-from reelcap.messages import Label, SegmentSeconds
+from reelcap.messages import Label, Score, SegmentSeconds
 from reelcap.util.display import explain
 
 PACKAGE = Path(__file__).parent
@@ -40,6 +40,17 @@ def _split_pairs(value: Any) -> Any:
     return value
 
 
+def _path_as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, Path) else value
+
+
+def _header_value(key: SecretStr) -> SecretStr:
+    """A key that was read from a file often ends with a line break."""
+    if not re.fullmatch(r"[!-~]+", text := key.get_secret_value().strip()):
+        raise ValueError("a key is printable ASCII, with no spaces")
+    return SecretStr(text)
+
+
 def _matching(pattern: str, advice: str) -> pydantic.AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
@@ -57,6 +68,14 @@ Addresses = Annotated[tuple[Address, ...], NoDecode, _COMMAS, Field(min_length=1
 KafkaName = Annotated[
     str, _matching(r"[a-zA-Z0-9._-]{1,249}", "use up to 249 of a-z, A-Z, 0-9, ., _ and -")
 ]
+BaseUrl = Annotated[
+    str,
+    _matching(
+        r"https?://(\[[0-9a-fA-F:]+\]|[\w.-]+)(:\d{1,5})?(/[\w.~%/:-]*)?",
+        "give http://host:port/v1 or the same with https, with no login or query in it",
+    ),
+]
+Key = Annotated[SecretStr, pydantic.AfterValidator(_header_value)]
 Duration = Annotated[float, Field(gt=0, le=2_000_000)]  # Kafka counts milliseconds in 32 bits
 Device = Annotated[str, _matching(r"cpu|cuda(:\d+)?", "give cpu, cuda or cuda:N")]
 Weights = Annotated[dict[Reranker, FiniteFloat], NoDecode, pydantic.BeforeValidator(_split_pairs)]
@@ -69,6 +88,7 @@ Pairs = Annotated[
     pydantic.BeforeValidator(_split_pairs),
 ]
 SaslMechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"]
+TEACHER_QUEUE_HELP = "Longest wait for a turn with a busy teacher"
 _SOURCE_RETRY_HELP = "How long to retry a source that fails for now"
 
 
@@ -159,7 +179,49 @@ class GenerationSettings(Settings):
     gender_neutral: bool = Field(False, description='Say "person" in place of gendered words')
 
 
-class PipelineSettings(GenerationSettings, DecoderSettings, GenreSettings, ModelSettings):
+class TeacherModelSettings(Settings):
+    """The teacher's name"""
+
+    teacher_model: Annotated[str, pydantic.BeforeValidator(_path_as_text)] | None = Field(
+        None,
+        min_length=1,
+        description="A vision-language model at teacher_url, on Hugging Face or in a folder "
+        "(default: none)",
+    )
+
+
+class TeacherSettings(TeacherModelSettings):
+    """Reaching the teacher"""
+
+    teacher_url: BaseUrl | None = Field(
+        None, description="An OpenAI-compatible server for it, as http://host:8000/v1"
+    )
+    teacher_key: Key | None = Field(None, description="That server's key")
+    teacher_timeout_seconds: Duration = Field(
+        30, description="Longest wait for a server's answer to one question"
+    )
+    teacher_concurrency: PositiveInt = Field(4, description="Questions at teacher_url at once")
+
+    @pydantic.model_validator(mode="after")
+    def _name_the_model(self) -> Self:
+        if self.teacher_url and not self.teacher_model:
+            raise ValueError("teacher_url needs teacher_model")
+        return self
+
+
+class SecondOpinionSettings(TeacherSettings):
+    """Second opinions"""
+
+    teacher_below: Score = Field(0.7, description="Scenes with less confidence go to the teacher")
+    teacher_max_per_hour: PositiveInt = Field(
+        2000, description="Most questions that one process asks the teacher in any hour"
+    )
+    teacher_queue_seconds: Duration | None = Field(None, description=TEACHER_QUEUE_HELP)
+
+
+class PipelineSettings(
+    SecondOpinionSettings, GenerationSettings, DecoderSettings, GenreSettings, ModelSettings
+):
     """Captioning"""
 
     frame_stride: PositiveInt | None = Field(
@@ -231,7 +293,9 @@ class LogSettings(Settings):
     )
 
 
-class ServeSettings(LogSettings, ModelSettings, SpeechSettings, RuntimeSettings):
+class ServeSettings(
+    LogSettings, TeacherModelSettings, ModelSettings, SpeechSettings, RuntimeSettings
+):
     """Triton's models"""
 
     model_store: DirectoryPath | None = Field(
@@ -306,6 +370,7 @@ class WorkerSettings(LogSettings, KafkaSettings, PipelineSettings):
         (), description="Buckets, and private hosts (host or host:port), that events may name"
     )
     source_retry_seconds: Duration = Field(600, description=_SOURCE_RETRY_HELP)
+    teacher_queue_seconds: Duration | None = Field(300, description=TEACHER_QUEUE_HELP)
     max_running: PositiveInt | None = Field(
         None, description="Clips at work at once (default: 4 per decoder)"
     )

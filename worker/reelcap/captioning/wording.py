@@ -16,7 +16,7 @@ from reelcap.util.text_files import read_text
 Phrase = tuple[str, ...]
 
 # The LSTM learnt from some captions that break off after one of these.
-_DANGLING = "a an the and or of to with in at for from into is are his their while as".split()
+DANGLING = "a an the and or of to with in at for from into is are his their while as".split()
 
 _NEUTRAL_NOUNS = {
     "person": "man woman guy lady gentleman dude male female",
@@ -75,7 +75,7 @@ _NEUTRAL |= {
     for ending in ("man", "woman", "men", "women")
 }
 # These have no neutral form that keeps the grammar, so the LSTM must word its sentence otherwise.
-_UNSWAPPABLE = "he she her him hers he's she's mr mrs ms sir madam".split()
+UNSWAPPABLE = "he she her him hers he's she's mr mrs ms sir madam".split()
 
 # A name, or a thing that is named after a gender, says nothing of who is shown.
 _FIXED_PHRASE = (
@@ -85,8 +85,8 @@ _FIXED_PHRASE = (
     r"|family guy|game boy|mother (?:board|nature|earth)|spice girls"
 )
 _GENDERED_WORD = re.compile(rf"\b(?:{_FIXED_PHRASE})\b|\b(?P<word>[a-z]+)\b")
-_FUNCTION_WORDS = {
-    *_DANGLING,
+FUNCTION_WORDS = {
+    *DANGLING,
     *"""on off by up down out over under after before near behind beside inside outside next who
     that which was were has have had can will does do not about around through onto together
     another other her also then but how without during s they never""".split(),
@@ -144,9 +144,9 @@ def barred_keys(blocked: Set[Phrase], known: Lexicon, neutral: bool) -> np.ndarr
     """Returns the sorted keys of the phrases that the beam search must avoid."""
     phrases = [known.ids(known.tokens(phrase)) for phrase in blocked]
     phrases += [known.ids([word]) for word in known.words if holds_any(word, blocked)]
-    phrases += [[word, END] for word in known.ids(_DANGLING)]
+    phrases += [[word, END] for word in known.ids(DANGLING)]
     if neutral:
-        phrases += [[word] for word in known.ids(_UNSWAPPABLE)]
+        phrases += [[word] for word in known.ids(UNSWAPPABLE)]
     keys = {vocabulary.phrase_key(ids) for ids in phrases if UNKNOWN not in ids}
     return np.array(sorted(keys), np.uint64)
 
@@ -170,7 +170,7 @@ def _without_modifier(match: re.Match[str]) -> str:
 
 def _is_modifier(match: re.Match[str]) -> bool:
     word = match["next"]
-    if word in _FUNCTION_WORDS:
+    if word in FUNCTION_WORDS:
         return False
     ends_as_verb = word.endswith("s") and not word.endswith(("ss", "news", "tennis", "sports"))
     if ends_as_verb and (match["article"] or _AFTER_SINGULAR.search(match.string[: match.start()])):
