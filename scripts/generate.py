@@ -13,6 +13,7 @@ ROOT = Path(__file__).parent.parent
 SCHEMAS = {"clip_event": ClipEvent, "caption_event": CaptionEvent, "clip_failure": ClipFailure}
 # Stored messages of the same schema version lack these.
 _ADDED_FIELDS = {
+    "captioned_by",
     "speech_segments",
     "embedding_int8",
     "second_embedding_int8",

@@ -15,6 +15,8 @@ from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.cache.stores import MemoryStore
 from reelcap.errors import BadClip, UsageError
 from reelcap.inference.local import LocalInference
+from reelcap.inference.teachers import check_at_start
+from reelcap.inference.teachers.opening import open_teacher
 from reelcap.messages import CaptionEvent, ClipEvent, ClipFailure, Result
 from reelcap.pipeline.pipeline import Pipeline
 from reelcap.pipeline.scheduler import run_in_order
@@ -36,8 +38,10 @@ class _Engine:
     """Holds the threads and the decoders of a `Captioner`, which serve only their own process."""
 
     def __init__(self, settings: CaptionerSettings, bundle: Bundle) -> None:
+        if teacher := open_teacher(settings, settings.device):
+            check_at_start(teacher)
         self.inference = LocalInference(bundle, settings)
-        self.pipeline = Pipeline(settings, bundle, self.inference, MemoryStore())
+        self.pipeline = Pipeline(settings, bundle, self.inference, MemoryStore(), teacher=teacher)
         _ENGINES.add(self)
 
 

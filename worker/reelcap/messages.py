@@ -21,6 +21,8 @@ from reelcap.errors import BadClip, ErrorCode
 from reelcap.util.display import explain
 
 MAX_CLIP_ID_CHARACTERS = 1024
+LSTM = "lstm"  # It is `captioned_by` unless a teacher wrote the caption.
+NO_SECOND_OPINION = "no second opinion"  # Each warning about the teacher starts with this.
 
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=256)]
@@ -92,14 +94,17 @@ class Genre(_Output):
 
 class Alternative(_Output):
     caption: str
-    score: float = Field(description="The reranker's sum; comparable within one clip only.")
+    score: float | None = Field(
+        description="The reranker's sum, comparable within one clip only; null for a teacher's."
+    )
 
 
 class Segment(_Output):
     start_seconds: Seconds
     end_seconds: Seconds
     caption: str | None
-    confidence: Score
+    captioned_by: str = LSTM
+    confidence: Score | None
     tags: list[Tag]
     embedding: list[float] | None = None
     embedding_int8: str | None = Field(
@@ -147,7 +152,10 @@ class CaptionEvent(_Output):
     clip_id: str
     uri: str = Field(description="Without credentials or query string.")
     caption: str | None
-    confidence: Score = Field(description="The probability that the caption claims nothing false.")
+    captioned_by: str = Field(default=LSTM, description="`lstm`, or the teacher's name.")
+    confidence: Score | None = Field(
+        description="The probability that the caption claims nothing false; null for a teacher's."
+    )
     tags: list[Tag]
     alternatives: list[Alternative] = Field(description="All candidates, the caption first.")
     segments: list[Segment]

@@ -10,7 +10,9 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from reelcap.util.jobs import count_step
 
-Stage = Literal["fetch", "decode", "convnet", "lstm", "rerank", "speech", "genres", "commit"]
+Stage = Literal[
+    "fetch", "decode", "convnet", "lstm", "rerank", "teacher", "speech", "genres", "commit"
+]
 
 REGISTRY = CollectorRegistry()  # not the global one, which belongs to a library user's program
 STAGE_SECONDS = Histogram(
@@ -22,6 +24,12 @@ STAGE_SECONDS = Histogram(
 )
 CACHE_LOOKUPS = Counter(
     "reelcap_cache_lookups", "Look-ups in the cache", ["entry", "result"], registry=REGISTRY
+)
+TEACHER_QUESTIONS = Counter(
+    "reelcap_teacher_questions",
+    "Questions for the teacher, by outcome; those answered or failed count towards the cap",
+    ["outcome"],
+    registry=REGISTRY,
 )
 
 _timed_seconds = ContextVar("timed_seconds", default=0.0)  # in this thread, so far

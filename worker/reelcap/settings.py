@@ -88,7 +88,7 @@ Pairs = Annotated[
     pydantic.BeforeValidator(_split_pairs),
 ]
 SaslMechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"]
-TEACHER_QUEUE_HELP = "Longest wait for a turn with a busy teacher"
+_TEACHER_QUEUE_HELP = "Longest wait for a turn with a busy teacher"
 _SOURCE_RETRY_HELP = "How long to retry a source that fails for now"
 
 
@@ -216,7 +216,7 @@ class SecondOpinionSettings(TeacherSettings):
     teacher_max_per_hour: PositiveInt = Field(
         2000, description="Most questions that one process asks the teacher in any hour"
     )
-    teacher_queue_seconds: Duration | None = Field(None, description=TEACHER_QUEUE_HELP)
+    teacher_queue_seconds: Duration | None = Field(None, description=_TEACHER_QUEUE_HELP)
 
 
 class PipelineSettings(
@@ -270,6 +270,12 @@ class WatchSettings(Settings):
     )
     spool_keep_seconds: Duration = Field(86400, description="How long spooled clips are kept")
     verify_tls: bool = Field(True, description="Check the certificate of a live source")
+
+
+class WatcherSettings(CaptionerSettings, WatchSettings):
+    """`reelcap.watch`."""
+
+    teacher_queue_seconds: Duration | None = Field(5, description=_TEACHER_QUEUE_HELP)
 
 
 class PrepareSettings(ModelSettings, InferenceSettings):
@@ -370,7 +376,7 @@ class WorkerSettings(LogSettings, KafkaSettings, PipelineSettings):
         (), description="Buckets, and private hosts (host or host:port), that events may name"
     )
     source_retry_seconds: Duration = Field(600, description=_SOURCE_RETRY_HELP)
-    teacher_queue_seconds: Duration | None = Field(300, description=TEACHER_QUEUE_HELP)
+    teacher_queue_seconds: Duration | None = Field(300, description=_TEACHER_QUEUE_HELP)
     max_running: PositiveInt | None = Field(
         None, description="Clips at work at once (default: 4 per decoder)"
     )

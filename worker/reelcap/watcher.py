@@ -15,7 +15,7 @@ from typing import Any
 
 from reelcap.captioner import Captioner
 from reelcap.messages import ClipEvent, Result
-from reelcap.settings import CaptionerSettings, WatchSettings
+from reelcap.settings import CaptionerSettings, WatcherSettings
 from reelcap.sources.live.addresses import LiveSource, parse_sources
 from reelcap.sources.live.backlog import Backlog, TakenClip
 from reelcap.sources.live.clips import Gap
@@ -27,10 +27,6 @@ _POLL_SECONDS = 0.1
 _DRAIN_SECONDS = 20
 
 Address = str | os.PathLike[str]
-
-
-class WatcherSettings(WatchSettings, CaptionerSettings):
-    """`reelcap.watch`."""
 
 
 def watch(

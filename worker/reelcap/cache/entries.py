@@ -15,7 +15,7 @@ from reelcap.captioning.rerankers import SceneCandidates
 from reelcap.speech.transcripts import Transcript
 from reelcap.util.arrays import unit
 from reelcap.util.checksums import if_intact, with_checksum
-from reelcap.video.protocol import Sampling, Shot, SoundRequest, VideoFacts
+from reelcap.video.protocol import Sampling, Shot, SoundRequest, StillsRequest, VideoFacts
 
 _FORMAT = 6  # raise it when an entry's fields, or the choice of frames or sentences, change
 
@@ -70,6 +70,17 @@ class CachedSpeech(Entry):
     has_sound: bool
     transcript: Transcript
     failure: str = ""  # such an entry is never stored
+
+
+class CachedAnswer(Entry):
+    """A teacher's sentence, before the blocked words are applied."""
+
+    holds = "answers"
+    sentence: str
+
+
+def answer_key(media_digest: str, stills: StillsRequest, teacher_version: object) -> str:
+    return _key(CachedAnswer, media_digest, *astuple(stills), teacher_version)
 
 
 def speech_key(media_digest: str, window: SoundRequest, speech_version: str) -> str:

@@ -72,6 +72,7 @@ def _csv_columns(events: Sequence[ClipEvent], settings: CaptionerSettings) -> li
         "second_embedding_version": has_embeddings,
         "second_embedding_int8": has_embeddings,
         "speech_segments": _has_timed_speech(events, settings),
+        "captioned_by": settings.teacher_model is not None,
     }
     return CSV_COLUMNS + [name for name, is_wanted in optional.items() if is_wanted]
 
@@ -129,7 +130,7 @@ class _Subtitles(Destination):
         with _writing(path):
             if isinstance(result, CaptionEvent):
                 _replace(path, self._format.render(result))
-                self._provenance.record(self._name(event))
+                self._provenance.record(self._name(event), result)
             elif self._name(event) in self._stale:
                 path.unlink(missing_ok=True)
 
@@ -179,7 +180,7 @@ class _OneFile(Destination):
             with self._out.open("a", encoding="utf-8", newline="") as file:
                 file.write(self._format.render(result))
             if self._format.has_failure_rows and isinstance(result, CaptionEvent):
-                self._provenance.record(_name(event))
+                self._provenance.record(_name(event), result)
 
     def finish(self) -> None:
         self._begin()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from reelcap.messages import CaptionEvent, ClipFailure, Genre, Result, SpeechSegment
+from reelcap.messages import LSTM, CaptionEvent, ClipFailure, Genre, Result, SpeechSegment
 from reelcap.pipeline.result_files import CSV_COLUMNS, speech_by_segment
 from reelcap.speech.subtitles import WORD_JOINER
 from reelcap.util.display import clock, clock_in_seconds, printable
@@ -26,6 +26,8 @@ def as_text(result: Result) -> str:
         name = result.uri or result.clip_id or "a record"
         return printable(f"{name}: {result.error.code}: {result.error.message}") + "\n"
     lines = [f"{result.clip_id}: {result.caption or '(no caption)'}"]
+    if result.captioned_by != LSTM:
+        lines.append(f"  captioned by: {result.captioned_by}")
     if result.tags:
         lines.append(f"  tags: {', '.join(tag.tag for tag in result.tags[:_SHOWN_TAGS])}")
     if result.genres:

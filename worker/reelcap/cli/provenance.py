@@ -20,7 +20,7 @@ from pydantic import BaseModel, ValidationError
 from reelcap.bundles.storage import MANIFEST_FILE, WEIGHTS_FILE
 from reelcap.cli.transcript_files import cues_of
 from reelcap.errors import ReelcapError
-from reelcap.messages import ClipEvent
+from reelcap.messages import NO_SECOND_OPINION, CaptionEvent, ClipEvent
 from reelcap.settings import CaptionerSettings, DecoderSettings
 from reelcap.sources.opener import SourceOpener, local_path
 from reelcap.sources.uris import is_local, without_secrets
@@ -29,6 +29,8 @@ from reelcap.sources.uris import is_local, without_secrets
 _NOT_IN_RECIPE = {
     *DecoderSettings.model_fields,
     *"cache_dir device max_bytes max_work_seconds source_retry_seconds".split(),
+    *"teacher_key teacher_timeout_seconds teacher_concurrency".split(),
+    *"teacher_max_per_hour teacher_queue_seconds".split(),
     *"model genre_model blocked_words".split(),
 }
 # A link that is signed again names the same video. Other parameters may choose another.
@@ -84,11 +86,14 @@ class Provenance:
         with ThreadPoolExecutor(_CHECKS_AT_ONCE) as threads:
             return dict(zip(events, threads.map(freshness, events), strict=True))
 
-    def record(self, name: str) -> None:
+    def record(self, name: str, result: CaptionEvent) -> None:
         """Call it once the result is written. A later entry replaces an earlier one."""
+        entry = self._planned[name]
+        if any(warning.startswith(NO_SECOND_OPINION) for warning in result.warnings):
+            entry = entry.model_copy(update={"recipe": ""})  # The next run asks again.
         with self._path.open("a", encoding="utf-8") as file:
             # The line break comes first, so that an entry that was cut off spoils no other.
-            file.write(f"\n{self._planned[name].model_dump_json()}")
+            file.write(f"\n{entry.model_dump_json()}")
 
     def forget_all(self) -> None:
         self._path.unlink(missing_ok=True)

@@ -12,6 +12,7 @@ from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.cache.stores import Store
 from reelcap.errors import BadClip, DeploymentFault, ErrorCode, Postponed, ServiceDown, TryAgain
 from reelcap.inference import Inference
+from reelcap.inference.teachers import Teacher
 from reelcap.messages import CaptionEvent, ClipEvent, ClipFailure, Result
 from reelcap.pipeline.retries import Retries
 from reelcap.pipeline.scheduler import RETRY
@@ -45,12 +46,15 @@ class Pipeline:
         inference: Inference,
         store: Store,
         trust: Trust | None = None,
+        teacher: Teacher | None = None,
     ) -> None:
         self._settings, self._store = settings, store
         self._sources = SourceOpener.of(settings, trust, store)
         self._source_outage = Outage("sources answer again")
         self._decoders = DecoderPool(settings, may_postpone=trust is not None)
-        self._stages = Stages(settings, bundle, inference, store, self._sources, self._decoders)
+        self._stages = Stages(
+            settings, bundle, inference, store, self._sources, self._decoders, teacher
+        )
         self._jobs: WeakSet[Job[Result]] = WeakSet()
         self.max_running = 4 * self._decoders.size  # enough at once to keep every core busy
 

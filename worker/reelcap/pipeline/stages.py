@@ -15,12 +15,14 @@ from reelcap.captioning.generator import MAX_BATCH_SEGMENTS, SentenceGenerator
 from reelcap.captioning.labels import Labels
 from reelcap.captioning.vote import outside_tags
 from reelcap.inference import Inference
+from reelcap.inference.teachers import Teacher
 from reelcap.messages import CaptionEvent, ClipEvent, Result
 from reelcap.metrics import timed
 from reelcap.pipeline.features import FeatureExtractor, FrameFeatures
 from reelcap.pipeline.genre_stage import GenreStage
 from reelcap.pipeline.results import Candidates, ResultMaker, max_segment_seconds
 from reelcap.pipeline.scenes import Scene, find_scenes
+from reelcap.pipeline.teacher_stage import TeacherStage
 from reelcap.settings import PipelineSettings
 from reelcap.sources.opener import Media, Source, SourceOpener
 from reelcap.util.jobs import Job
@@ -39,6 +41,7 @@ class Stages:
         store: Store,
         sources: SourceOpener,
         decoders: DecoderPool,
+        teacher: Teacher | None,
     ) -> None:
         self._sources, self._decoders = sources, decoders
         self._settings, self._inference, self._store = settings, inference, store
@@ -52,6 +55,7 @@ class Stages:
         self._results = ResultMaker(bundle, labels, settings)
         self._extractor = FeatureExtractor(self._decoders, inference.encode_frames, bundle.convnet)
         self._genre_stage = GenreStage(settings, inference, self._decoders)
+        self._teacher_stage = teacher and TeacherStage(settings, bundle, teacher, decoders)
 
     def caption(self, event: ClipEvent, source: Source, job: Job[Result]) -> CaptionEvent:
         cache = ClipCache(self._store, event.clip_id)
@@ -69,9 +73,13 @@ class Stages:
                 scenes = find_scenes(shots, bounds, features, self._means, longest_seconds)
                 outside = outside_tags(event.tags or [], cache.outside_tags())
                 candidates = self._candidates(scenes, outside, cache, job)
-                caption = self._results.caption_event(
-                    event, facts, scenes, candidates, outside, cache.warnings
+                parts, warnings = (
+                    self._results.parts(event, scenes, candidates, outside),
+                    list[str](),
                 )
+            if self._teacher_stage:
+                parts, warnings = self._teacher_stage.revise(parts, media, facts, cache, job)
+        caption = self._results.caption_event(event, facts, parts, [*cache.warnings, *warnings])
         return self._genre_stage.with_genres(caption, event, speech)
 
     def _versions(self, event: ClipEvent) -> _Versions:

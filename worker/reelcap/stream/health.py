@@ -17,6 +17,7 @@ Phase = Literal["joining", "working", "draining"]
 WAIT_CAUSES = (
     *get_args(Resource),
     "triton",
+    "teacher",
     "service",
     "slot",
     "key",
@@ -108,7 +109,11 @@ class Health:
             episode.seen_at = now
             if is_notable and not episode.is_logged:
                 episode.is_logged = True
-                level = logging.INFO if cause in ("slot", "key", "decoder") else logging.WARNING
+                level = (
+                    logging.INFO
+                    if cause in ("slot", "key", "decoder", "teacher")
+                    else logging.WARNING
+                )
                 count, reason = waits.counts[cause], waits.reasons[cause]
                 log.log(level, "waiting (%s): %d records, since %s", cause, count, reason)
         for cause, episode in list(self._episodes.items()):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from reelcap.pipeline.teacher_gate import TEACHER
 from reelcap.stream.health import Waits
 from reelcap.stream.pending import PendingRecord, State
 
@@ -45,7 +46,8 @@ class Slots:
         return has_moved
 
     def room(self, now: float) -> int:
-        threads = _JOBS_PER_SLOT * self._size - len(list(self))
+        # The teacher's queue has a bound of its own, and must not crowd other clips out.
+        threads = _JOBS_PER_SLOT * self._size - sum(not _is_with_teacher(each) for each in self)
         return min(self._size - self._taken(now), threads)
 
     def share_cores(self, now: float, hold_all_but: PendingRecord | None) -> None:
@@ -74,3 +76,7 @@ class Slots:
         if (wait := job.wait) and now > wait.since + _BRIEF_WAIT_SECONDS:
             return False
         return not job.is_long and now < self._active[entry].reading_since + _SLOW_SECONDS
+
+
+def _is_with_teacher(entry: PendingRecord) -> bool:
+    return bool(entry.job and (wait := entry.job.wait) and wait.cause == TEACHER)

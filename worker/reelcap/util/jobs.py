@@ -24,6 +24,14 @@ class Cancellation(threading.Event):
     def is_overdue(self) -> bool:
         return time.monotonic() > self._deadline
 
+    @contextmanager
+    def clock_stopped(self) -> Iterator[None]:
+        seconds_left, self._deadline = self._deadline - time.monotonic(), math.inf
+        try:
+            yield
+        finally:
+            self._deadline = time.monotonic() + seconds_left
+
     def is_set(self) -> bool:
         return super().is_set() or self.is_overdue()
 

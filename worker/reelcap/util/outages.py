@@ -25,9 +25,10 @@ class CircuitBreaker:
         """The time until the next try is due, or 0 if it is due now."""
         return max(0, self._closes_at - time.monotonic())
 
-    def record_failure(self) -> None:
+    def record_failure(self, at_least_seconds: float = 0) -> None:
         self.failures += 1
-        self._closes_at = time.monotonic() + backoff_seconds(self.failures, self._longest_seconds)
+        seconds = max(at_least_seconds, backoff_seconds(self.failures, self._longest_seconds))
+        self._closes_at = time.monotonic() + seconds
 
     def record_success(self) -> None:
         self.failures, self._closes_at = 0, 0.0

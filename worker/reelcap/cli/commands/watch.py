@@ -9,7 +9,12 @@ from reelcap.cli import flags
 from reelcap.cli.output_formats import as_json, as_text
 from reelcap.errors import UsageError
 from reelcap.messages import ClipEvent, ClipFailure
-from reelcap.settings import CaptionerSettings, KafkaSettings, LogSettings, WatchSettings
+from reelcap.settings import (
+    CaptionerSettings,
+    KafkaSettings,
+    LogSettings,
+    WatcherSettings,
+)
 from reelcap.sources.live.addresses import parse_sources
 from reelcap.util.logs import log_as_service
 from reelcap.util.processes import return_freed_memory, stop_on_signals
@@ -19,7 +24,7 @@ log = logging.getLogger(__name__)
 _EVENT_SETTINGS = CaptionerSettings.model_fields.keys() & ClipEvent.model_fields.keys()
 
 
-class WatchCommandSettings(KafkaSettings, CaptionerSettings, LogSettings, WatchSettings):
+class WatchCommandSettings(KafkaSettings, LogSettings, WatcherSettings):
     watch_sources: SecretStr = Field(
         SecretStr(""), description="Live sources, separated by spaces, if none is an argument"
     )
@@ -71,7 +76,7 @@ def _caption(
     stop: threading.Event,
 ) -> bool:
     """Returns whether any clip failed."""
-    from reelcap.watcher import WatcherSettings, watch
+    from reelcap.watcher import watch
 
     chosen = {name: getattr(settings, name) for name in WatcherSettings.model_fields}
     results = watch(sources, stop=stop, include_embedding=arguments.include_embedding, **chosen)

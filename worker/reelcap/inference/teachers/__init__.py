@@ -1,11 +1,13 @@
 """A vision-language model behind one interface: on a server, in process or in Triton."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from reelcap.settings import TeacherSettings
-from reelcap.util.extras import require_extra
+from reelcap.errors import TeacherFailed
+
+log = logging.getLogger(__name__)
 
 MAX_ANSWER_TOKENS = 48  # A sentence fits, and no more is used.
 
@@ -32,3 +34,11 @@ class Teacher(Protocol):
 def public_name(model: str) -> str:
     """A folder's place on this machine is nothing to a result's reader."""
     return Path(model).resolve().name if Path(model).is_dir() else model
+
+
+def check_at_start(teacher: Teacher) -> None:
+    """Raises `UsageError` for a wrong key or name. A teacher that is away may come later."""
+    try:
+        teacher.check()
+    except TeacherFailed as error:
+        log.warning("starting without the teacher: %s", error)
