@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-from benchmarks.frames import spaced_frames
+from benchmarks.frames import Window, spaced_frames
 
 FRAMES, CLIPS_PER_SHEET = 3, 8
 WIDTH, HEIGHT, MARGIN = 320, 250, 26
@@ -21,7 +21,9 @@ def judging_parser(description: str) -> argparse.ArgumentParser:
     return parser
 
 
-def draw_sheets(clips: Sequence[tuple[Path, str]], folder: Path) -> None:
+def draw_sheets(
+    clips: Sequence[tuple[Path, str]], folder: Path, windows: Sequence[Window | None] = ()
+) -> None:
     """Takes each clip's file and its questions. Clips are numbered from 0."""
     folder.mkdir(parents=True, exist_ok=True)
     cell = (FRAMES * WIDTH + MARGIN, HEIGHT + MARGIN)
@@ -31,7 +33,9 @@ def draw_sheets(clips: Sequence[tuple[Path, str]], folder: Path) -> None:
         for place, (path, _) in enumerate(part):
             left, top = place % 2 * cell[0], place // 2 * cell[1]
             ImageDraw.Draw(sheet).text((left, top), str(first + place), "red", font_size=22)
-            for column, frame in enumerate(spaced_frames(path, FRAMES)):
+            for column, frame in enumerate(
+                spaced_frames(path, FRAMES, windows[first + place] if windows else None)
+            ):
                 frame.thumbnail((WIDTH - 2, HEIGHT))
                 sheet.paste(frame, (left + column * WIDTH, top + MARGIN))
         sheet.save(folder / f"{first:03}.png")

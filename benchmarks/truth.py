@@ -1,28 +1,16 @@
 """Are the captions true? Lays three systems' captions beside the frames, for a blind judge.
 
-`sheets` captions DIR with both shipped bundles, and shows those captions and another system's as
-A, B and C in a random order. The judge writes WORK/verdicts.csv with the columns number,a,b,c,odd,
-and `tally` counts it. Each of a, b and c is one of:
-
-false  It claims a person, thing, action or place that the frames contradict or give no sign of.
-       A speaker who is not in the picture is false; one who is, and may be speaking, is not.
-vague  It names neither the main thing nor the main activity more exactly than "someone does
-       something", so that it would fit most clips.
-good   It is neither.
-
-`odd` lists the letters of captions that no person would write: bad grammar, or a pile of keywords.
+`sheets` captions DIR with both shipped bundles, and shows those captions and another system's.
+`tally` counts the verdicts. benchmarks/judging.py says how to judge.
 """
 
-import json
-import random
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 import lemminflect
 
-from benchmarks import report
-from benchmarks.sheets import draw_sheets, judging_parser
+from benchmarks import judging, report
+from benchmarks.sheets import judging_parser
 from reelcap import Captioner
 from reelcap.bundles.vocabulary import split_words
 from reelcap.training.dataset import Dataset, read_captions
@@ -50,7 +38,11 @@ def read_labels(folder: Path) -> dict[str, dict[str, str]]:
 def make_sheets(folder: Path, other: Path, work: Path) -> None:
     clips, labels, theirs = Dataset.load(folder).clips, read_labels(folder), read_captions(other)
     rows = [
-        {**labels[name], "captions": {other.stem: " ".join(split_words(theirs[name][0]))}}
+        {
+            **labels[name],
+            "path": clips[name],
+            "captions": {other.stem: " ".join(split_words(theirs[name][0]))},
+        }
         for name in clips
     ]
     for model in ("msrvtt", "general"):
@@ -59,22 +51,11 @@ def make_sheets(folder: Path, other: Path, work: Path) -> None:
                 row["captions"][model] = result.caption or "(no caption)"
                 row.setdefault("confidences", {})[model] = result.confidence
                 row["model_version"] = result.model_version
-    draw, questions = random.Random(1), []
-    draw.shuffle(rows)
-    for row in rows:
-        row["order"] = draw.sample(sorted(row["captions"]), 3)
-        shown = zip("ABC", map(row["captions"].get, row["order"]), strict=True)
-        questions.append((clips[row["clip_id"]], "\n".join(map(": ".join, shown))))
-    draw_sheets(questions, work / "sheets")
-    (work / "key.json").write_text(json.dumps(rows))
+    judging.prepare(rows, work)
 
 
 def shares(rows: Sequence[dict], system: str) -> dict[str, float]:
-    counts = Counter(row["verdicts"][system] for row in rows)
-    found = {
-        name: round(counts[name] / max(1, len(rows)), 3) for name in ("good", "vague", "false")
-    }
-    return {"clips": len(rows), **found}
+    return judging.shares([row["verdicts"][system] for row in rows])
 
 
 def figures(rows: Sequence[dict], system: str) -> dict[str, object]:
@@ -98,12 +79,7 @@ def figures(rows: Sequence[dict], system: str) -> dict[str, object]:
 
 
 def tally(folder: Path, work: Path) -> None:
-    rows = json.loads((work / "key.json").read_text())
-    for _, verdict in read_table(work / "verdicts.csv", ["number", *"abc"]):
-        row = rows[int(verdict["number"])]
-        systems = dict(zip("abc", row["order"], strict=True))
-        row["verdicts"] = {system: verdict[letter] for letter, system in systems.items()}
-        row["odd"] = [systems[each] for each in systems if each in verdict.get("odd", "").lower()]
+    rows = judging.judged(work)
     name, systems = f"truth_{folder.name}", sorted(rows[0]["captions"])
     judged = [
         [row["clip_id"], system, row["captions"][system], row["verdicts"][system]]

@@ -34,14 +34,15 @@ _LEAD_IN = re.compile(
 _SENTENCE_END = re.compile(r"[.!?](?=[\s\"'*\u201d]|$)|[\r\n;]")
 # What follows such a comma is more often false than what precedes it.
 _ASIDE = re.compile(r", (?=(?:with|which|where|while|as|possibly|likely|perhaps|\w{3,}ing)\b)")
-_REFUSAL = re.compile(r"^(?:i|i'm|i've|sorry|unfortunately|as an ai|please|error)\b")
+_REFUSAL = re.compile(r"\b(?:i|i'm|i've|sorry|unfortunately|as an ai)\b|^(?:please|error)\b")
 _CAPITALISED = re.compile(r"\b[^\W\d_][^\W\dA-Z_]+")
 _HER_THING = re.compile(rf"\bher (?!(?:{'|'.join(sorted(FUNCTION_WORDS))})\b)")
 
 
 def first_sentence(answer: str) -> str | None:
     """Returns None for a refusal, and for what is no English sentence."""
-    text = _THOUGHTS.sub("", unicodedata.normalize("NFKC", answer))[:_MAX_CHARACTERS]
+    text = unicodedata.normalize("NFKC", _THOUGHTS.sub("", answer)[:_MAX_CHARACTERS])
+    text = "".join(char for char in text if unicodedata.category(char) != "Cf")  # They hide words.
     text = _SENTENCE_END.split(_LEAD_IN.sub("", text, 1), 1)[0]
     for aside in _ASIDE.finditer(text):
         if len(split_words(text[: aside.start()])) >= _MIN_WORDS_BEFORE_ASIDE:
@@ -52,7 +53,7 @@ def first_sentence(answer: str) -> str | None:
     is_looping = 2 * len(set(words)) <= len(words)
     if not _MIN_WORDS <= len(words) <= _MAX_WORDS or is_looping or not is_english:
         return None
-    return None if _REFUSAL.match(" ".join(words)) else text
+    return None if _REFUSAL.search(" ".join(words)) else text
 
 
 def as_caption(
