@@ -1,7 +1,6 @@
 """METEOR 1.5, by its authors' Java program, since scores depend on its tables of paraphrases."""
 
 import importlib.resources
-import importlib.util
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -11,15 +10,16 @@ import numpy as np
 
 from reelcap.errors import DeploymentFault
 from reelcap.training.caption_metrics import Pair
+from reelcap.util.extras import has_extra, install_command
 
-HOW_TO_GET = "METEOR needs Java and the meteor extra: pip install '.[meteor]'"
+HOW_TO_GET = f"METEOR needs Java and the meteor extra: {install_command('meteor')}"
 
 # Places in the program's line of counts for one caption.
 _LENGTHS, _CHUNKS, _MATCHED = slice(0, 2), 20, slice(21, 23)
 
 
 def is_available() -> bool:
-    return bool(shutil.which("java") and importlib.util.find_spec("pycocoevalcap"))
+    return bool(shutil.which("java") and has_extra("meteor"))
 
 
 def meteor(pairs: Sequence[Pair], counts: np.ndarray) -> np.ndarray:

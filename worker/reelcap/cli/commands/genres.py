@@ -21,6 +21,7 @@ from reelcap.settings import DeviceSettings, GenreCommandSettings
 from reelcap.speech.transcripts import Transcript
 from reelcap.training.genres.examples import read_descriptions, read_transcripts
 from reelcap.util.display import printable
+from reelcap.util.extras import require_extra
 from reelcap.util.progress import print_beside_progress, progress_bar
 
 log = logging.getLogger(__name__)
@@ -65,6 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _train(arguments: argparse.Namespace) -> None:
+    require_extra("train", "`reelcap genres train`")
     settings = flags.given_settings(arguments, DeviceSettings)
     method, out = arguments.method, arguments.out
     if arguments.descriptions and not needs_embeddings(method):
@@ -93,6 +95,7 @@ def _tag(arguments: argparse.Namespace) -> None:
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
+    require_extra("train", "`reelcap genres evaluate`")
     tagger = _tagger(arguments)
     _, transcripts, truth = read_transcripts(arguments.table, labelled=True)
     if unknown := sorted(set(truth) - set(tagger.genres)):
