@@ -11,6 +11,12 @@ from reelcap.errors import DeploymentFault
 from reelcap.models import hub
 
 
+def test_a_file_that_is_already_here_is_not_asked_for(monkeypatch):
+    pinned = hub.fetch(MINILM.tokenizer)
+    monkeypatch.delattr(hub, "hf_hub_download")
+    assert hub.fetch(MINILM.tokenizer) == pinned
+
+
 def test_a_file_that_is_not_the_pinned_one_is_refused(monkeypatch):
     pinned = hub.fetch(MINILM.tokenizer)
     monkeypatch.setattr(hub, "hf_hub_download", lambda *_, **__: pinned)
@@ -21,6 +27,7 @@ def test_a_file_that_is_not_the_pinned_one_is_refused(monkeypatch):
 def test_after_a_change_upstream_the_pinned_revision_is_used(monkeypatch, tmp_path):
     pinned, changed = hub.fetch(MINILM.tokenizer), tmp_path / "changed"
     changed.write_text("{}")
+    monkeypatch.setattr(hub, "local_copies", lambda _: [changed])
     files = {"main": changed, MINILM.tokenizer.revision: pinned}
     monkeypatch.setattr(
         hub, "hf_hub_download", lambda *_, revision, force_download: files[revision]
@@ -31,6 +38,7 @@ def test_after_a_change_upstream_the_pinned_revision_is_used(monkeypatch, tmp_pa
 def test_a_damaged_download_is_fetched_again(monkeypatch, tmp_path):
     pinned, copy = hub.fetch(MINILM.tokenizer), tmp_path / "copy"
     copy.write_bytes(pinned.read_bytes()[:1000])
+    monkeypatch.setattr(hub, "local_copies", lambda _: [copy])
 
     def download(*_, revision, force_download):
         return shutil.copyfile(pinned, copy) if force_download else copy
@@ -61,6 +69,7 @@ def test_a_file_that_cannot_be_fetched_is_a_deployment_fault(monkeypatch):
     def offline(*_, **__):
         raise ConnectionError
 
+    monkeypatch.setattr(hub, "local_copies", lambda _: [])
     monkeypatch.setattr(hub, "hf_hub_download", offline)
     with pytest.raises(DeploymentFault, match="needs the network"):
         hub.fetch(MINILM.weights)

@@ -2,11 +2,11 @@
 
 To add an encoder, add its record to `ENCODERS` and its torch definition to models/, and run
 scripts/make_known_answers.py. Then train a bundle with it in `Plan.encoders`. The first of those
-needs a text tower.
+needs a text tower. To run it without torch, add its reader to models/weights.py and `make graphs`.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -21,6 +21,16 @@ _CALIBRATIONS = Path(__file__).parent / "shipped" / "calibrations"
 
 
 @dataclass(frozen=True)
+class FilePart:
+    """The bytes of a safetensors file that hold one network, where the file holds several."""
+
+    header_bytes: int
+    start: int
+    stop: int
+    sha256: str  # It covers the file's header, followed by these bytes.
+
+
+@dataclass(frozen=True)
 class HubFile:
     """A file on Hugging Face, pinned so that a change upstream cannot alter any feature."""
 
@@ -28,6 +38,7 @@ class HubFile:
     revision: str
     name: str
     sha256: str
+    part: FilePart | None = None  # Only this much of it needs to be fetched.
 
 
 @dataclass(frozen=True)
@@ -81,6 +92,12 @@ CLIP_TEXT = Encoder(
         *_RESNET,
         "open_clip_model.safetensors",
         "da0baa37fb2211eee5729ab69ed587eb10d48f5b7076ceeed01552fc3d4cb4ee",
+        FilePart(
+            49_952,
+            49_952,
+            254_811_356,
+            "1a9172a0f12dabcc54d10343217ef9025df7a71e5d319e19e5c381e7ab26268d",
+        ),
     ),
     width=1024,
     tokenizer=HubFile(
@@ -93,7 +110,15 @@ CLIP_TEXT = Encoder(
 CLIP_RESNET = Encoder(
     "clip-rn50-192-1",
     "reelcap.models.openai_clip:ResNet",
-    CLIP_TEXT.weights,
+    replace(
+        CLIP_TEXT.weights,
+        part=FilePart(
+            49_952,
+            254_811_356,
+            408_291_932,
+            "b91455453e458b3b17ac45242571f312e04ffe1f0dc20ee58ca7f841e83af87f",
+        ),
+    ),
     width=1024,
     side=192,  # This matches captions as well as CLIP's own 224, for three quarters of the work.
     text_tower=CLIP_TEXT,
@@ -107,6 +132,12 @@ CLIP_VIT = Encoder(
         *_VIT,
         "open_clip_model.safetensors",
         "e6d1bd7789aa45192b3bf90570a789b478bae1b74ebcce7eddd908e83a2b7c31",
+        FilePart(
+            34_032,
+            253_746_420,
+            605_143_284,
+            "4d6f779221f92f868c635345d9a243a7d790a3623d2077806529bd9c39bc3a37",
+        ),
     ),
     width=512,
     side=192,
@@ -119,6 +150,12 @@ SIGLIP_TEXT = Encoder(
         *_SIGLIP,
         "model.safetensors",
         "612923381c76ec5a9bed335d1c48827e3f2e506ac31b044b63b2031fadee6a0b",
+        FilePart(
+            49_024,
+            49_024,
+            1_129_264_008,
+            "fecef132c2bc721ec362f3cac838f27c5eaa4dd168a8655a71cb7185dec56ddd",
+        ),
     ),
     width=768,
     int8_weights=True,
@@ -133,7 +170,15 @@ SIGLIP_TEXT = Encoder(
 SIGLIP = Encoder(
     "siglip2-b16-192-1",
     "reelcap.models.siglip:VisionTransformer",
-    SIGLIP_TEXT.weights,
+    replace(
+        SIGLIP_TEXT.weights,
+        part=FilePart(
+            49_024,
+            1_129_264_008,
+            1_500_800_904,
+            "6fe38e4e77df5f63da0f0ab0b38bacd10f13122921b8c28c7d2926ad9701c3d9",
+        ),
+    ),
     width=768,
     int8_weights=True,
     side=192,  # This names subjects as well as its own 224, for seven tenths of the work.
