@@ -8,7 +8,7 @@ import pytest
 from harness.fixtures import damage
 from reelcap.bundles.encoders import MINILM
 from reelcap.errors import DeploymentFault
-from reelcap.inference import export_cache, known_answers, local
+from reelcap.inference import known_answers, local
 from reelcap.inference.export_cache import CHECKSUMS_FILE, cached_folder
 from reelcap.inference.text_encoder import TextEncoder
 from reelcap.settings import RuntimeSettings
@@ -57,16 +57,11 @@ def test_a_damaged_tokenizer_is_copied_again(tmp_path):
 
 
 def test_an_export_that_is_damaged_before_or_during_use_changes_no_feature(
-    bundle, tmp_path, monkeypatch, caplog
+    bundle, tmp_path, caplog
 ):
     frames, shared = known_answers.known_frames(bundle.convnet), RuntimeSettings()
     expected = local.load_frame_encoder(bundle.convnet, "cpu", shared)(frames)
 
-    def copy_export(name, module, arguments, folder):  # This spares the time of an export.
-        for file in (shared.cache_dir / "networks" / name).glob("network.*"):
-            shutil.copy(file, folder)
-
-    monkeypatch.setattr(export_cache, "_export", copy_export)
     settings = RuntimeSettings(cache_dir=tmp_path)
     running = local.load_frame_encoder(bundle.convnet, "cpu", settings)
     os.truncate(next(tmp_path.rglob("network.bin")), 2**20)

@@ -18,7 +18,7 @@ from reelcap.bundles.vocabulary import END, PAD, Vocabulary, phrase_key
 from reelcap.inference import torch_runtime
 from reelcap.inference.beam_search import beam_search
 from reelcap.inference.known_answers import NOTHING_BARRED
-from reelcap.inference.local import LocalInference
+from reelcap.inference.local import LocalEncoders, LocalInference
 from reelcap.inference.torch_runtime import Batching
 from reelcap.models import openai_clip
 from reelcap.models.lstm import SentenceModel
@@ -45,27 +45,35 @@ def contexts(bundle):
     return some_contexts(bundle, 5)
 
 
-def test_the_encoder_at_clips_own_size_is_clip():
+@pytest.fixture(scope="module")
+def encoders():
+    return LocalEncoders("cpu", InferenceSettings(precision="f32"))
+
+
+@pytest.fixture(scope="module")
+def clip():
+    return openai_clip.load_clip(CLIP_RESNET)
+
+
+def test_the_encoder_at_clips_own_size_is_clip(clip):
     encoder = openai_clip.ResNet(replace(CLIP_RESNET, side=224)).eval()
     frames = torch.tensor(mosaic(0, 224, 224)[None])
-    expected = openai_clip.load_clip(CLIP_RESNET).encode_image(encoder.pixels(frames))
+    expected = clip.encode_image(encoder.pixels(frames))
     assert torch.allclose(encoder(frames), expected, atol=1e-4)
 
 
-def test_text_without_padding_is_embedded_as_clip_does(inference):
+def test_text_without_padding_is_embedded_as_clip_does(encoders, clip):
     texts = ["a cat", "A man's cooking 2 big fish!", "a dog", "un caf\u00e9", "very " * 100]
-    expected = openai_clip.load_clip(CLIP_RESNET).encode_text(
-        open_clip.tokenize(texts), normalize=True
-    )
-    assert np.allclose(inference.encode_texts(texts, CLIP_TEXT), expected, atol=1e-4)
+    expected = clip.encode_text(open_clip.tokenize(texts), normalize=True)
+    assert np.allclose(encoders.encode_texts(texts, CLIP_TEXT), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("encoder", [CLIP_RESNET, CLIP_VIT], ids=lambda encoder: encoder.version)
-def test_torch_and_openvino_see_the_same(inference, encoder):
+def test_torch_and_openvino_see_the_same(encoders, encoder):
     in_torch = torch_runtime.EncoderRunner(encoder, "cpu", InferenceSettings(precision="f32"))(
         FRAMES
     )
-    assert np.allclose(unit(in_torch), unit(inference.encode_frames(FRAMES, encoder)), atol=1e-4)
+    assert np.allclose(unit(in_torch), unit(encoders.encode_frames(FRAMES, encoder)), atol=1e-4)
 
 
 def test_lower_precisions_keep_what_tells_frames_apart(bundle, pool, inference):

@@ -5,13 +5,13 @@ import logging
 import shutil
 import subprocess
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
 
 from reelcap.errors import DeploymentFault
 from reelcap.util.checksums import file_checksum
+from reelcap.util.extras import Extra, require_extra
 from reelcap.util.processes import start_child
 
 log = logging.getLogger(__name__)
@@ -19,9 +19,17 @@ log = logging.getLogger(__name__)
 CHECKSUMS_FILE = "checksums.json"
 
 
-def exported(cache_dir: Path, name: str, module: str, *arguments: str) -> Path:
-    """The folder that `python -m module FOLDER *arguments` fills."""
-    return cached_folder(cache_dir, name, partial(_export, name, module, arguments))
+def exported(
+    cache_dir: Path, name: str, module: str, *arguments: str, extra: Extra | None = None
+) -> Path:
+    """Returns the folder that `python -m module FOLDER *arguments` fills. That needs `extra`."""
+
+    def fill(folder: Path) -> None:
+        if extra:
+            require_extra(extra, f"preparing {name}")
+        _export(name, module, arguments, folder)
+
+    return cached_folder(cache_dir, name, fill)
 
 
 def cached_folder(cache_dir: Path, name: str, fill: Callable[[Path], object]) -> Path:

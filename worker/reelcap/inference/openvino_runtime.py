@@ -21,7 +21,7 @@ from reelcap.bundles.method import Beams, BeamSearch
 from reelcap.inference import Outputs
 from reelcap.inference.beam_search import beam_search
 from reelcap.inference.export_cache import exported
-from reelcap.models.quiet_openvino import XML_FILE, openvino
+from reelcap.models.quiet_openvino import BIN_FILE, XML_FILE, openvino
 from reelcap.settings import RuntimeSettings
 from reelcap.util.processes import usable_cores
 
@@ -41,7 +41,7 @@ class _Compiled:
     """An export, ready to run. OpenVINO maps its weights, so a change to the file reaches it."""
 
     def __init__(self, folder: Path, config: dict[str, object], cores: int) -> None:
-        self._weights = os.open((folder / XML_FILE).with_suffix(".bin"), os.O_RDONLY)
+        self._weights = os.open(folder / BIN_FILE, os.O_RDONLY)
         weakref.finalize(self, os.close, self._weights)
         self._fingerprint_at_load = self._fingerprint()
         compiled = openvino.Core().compile_model(folder / XML_FILE, "CPU", config)

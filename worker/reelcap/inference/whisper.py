@@ -23,6 +23,7 @@ from reelcap.inference import Hypotheses, NBest
 from reelcap.inference.export_cache import exported
 from reelcap.inference.spectrograms import HOP_SAMPLES, log_mels, split_at_pause
 from reelcap.inference.word_times import VOICE_STEP_SAMPLES, aligned_words, in_window
+from reelcap.util.extras import require_extra
 from reelcap.util.processes import usable_cores
 
 log = logging.getLogger(__name__)
@@ -47,7 +48,8 @@ class _Beam(NamedTuple):
 
 
 def is_installed() -> bool:
-    return all(map(find_spec, ("ctranslate2", "silero_vad", "transformers")))
+    """CTranslate2 alone runs a converted model. The rest of the extra only converts one."""
+    return bool(find_spec("ctranslate2"))
 
 
 def load_cublas() -> None:
@@ -68,7 +70,7 @@ class Recogniser:
     def __init__(self, source: str, device: str, cache_dir: Path) -> None:
         """`source` is a name on Hugging Face, or a folder with the same files."""
         if not is_installed():
-            raise UsageError("speech recognition needs an extra: pip install '.[speech]'")
+            require_extra("speech", "speech recognition")
         import ctranslate2
 
         self._as_tensor = ctranslate2.StorageView.from_array
@@ -79,7 +81,7 @@ class Recogniser:
             load_cublas()
         export = _export_name(source)
         self.version = f"{export}-timed"  # Cache keys hold it, and older answers have no times.
-        folder = exported(cache_dir, export, "reelcap.models.whisper", source)
+        folder = exported(cache_dir, export, "reelcap.models.whisper", source, extra="speech")
         threads = {"inter_threads": usable_cores() if kind == "cpu" else 1, "intra_threads": 1}
         self._detector = ctranslate2.models.SileroVAD(str(folder / "voice"), **threads)
         self._whisper = ctranslate2.models.Whisper(

@@ -1,1 +1,1 @@
-"""The one definition of each network, in torch, and their export to OpenVINO."""
+"""The one definition of each network, in torch, and the way from it to OpenVINO without torch."""

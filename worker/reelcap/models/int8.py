@@ -12,7 +12,8 @@ from pathlib import Path
 import safetensors.torch
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.parametrize import register_parametrization
+
+from reelcap.models.weights import to_8_bits
 
 _PEAK_QUANTILE = 0.95  # of frames' peaks: clipping the few above it gives the rest finer steps
 
@@ -26,36 +27,26 @@ class _RoundedActivations(nn.Module):
         return torch.fake_quantize_per_tensor_affine(activations, self.step, 0, 0, 255)
 
 
-class _RoundedWeight(nn.Module):
-    def __init__(self, weight: Tensor) -> None:
-        super().__init__()
-        peaks = weight.abs().amax(tuple(range(1, weight.ndim)), keepdim=True)  # of each output
-        self.steps = nn.Buffer(peaks.clamp(min=1e-12) / 127)
-        self.counts = nn.Buffer((weight / self.steps).round().to(torch.int8))
-
-    def forward(self, _: Tensor) -> Tensor:
-        return self.counts.float() * self.steps
+def transformer_weights(network: nn.Module) -> list[str]:
+    """Rounding these is enough for a transformer, whose activations OpenVINO rounds as it runs."""
+    layers = network.named_modules()
+    return [f"{name}.weight" for name, each in layers if isinstance(each, nn.Linear | nn.Embedding)]
 
 
-def round_weights(network: nn.Module) -> None:
-    """Is enough for a transformer, whose activations OpenVINO rounds as it runs."""
-    for layer in list(network.modules()):
-        if isinstance(layer, nn.Linear | nn.Embedding):
-            register_parametrization(layer, "weight", _RoundedWeight(layer.weight))
-
-
-def to_int8(network: nn.Module, calibration: Path) -> nn.Module:
-    """Quantises the network in place."""
+def round_activations(network: nn.Module, calibration: Path) -> list[str]:
+    """Changes the network in place, and returns the weights whose rounding its biases expect."""
+    rounded = []
     for name, measured in safetensors.torch.load_file(calibration).items():
         layer = network.get_submodule(name)
         if isinstance(layer, nn.Conv2d):
             assert layer.bias is not None
-            exact = layer.weight.clone()
-            register_parametrization(layer, "weight", _RoundedWeight(exact))
-            layer.bias.sub_((layer.weight - exact).sum((2, 3)) @ measured)
+            counts, steps = to_8_bits(layer.weight.numpy())
+            errors = torch.from_numpy(counts * steps) - layer.weight
+            layer.bias.sub_(errors.sum((2, 3)) @ measured)
+            rounded.append(f"{name}.weight")
         else:
             network.set_submodule(name, nn.Sequential(layer, _RoundedActivations(measured.item())))
-    return network
+    return rounded
 
 
 @torch.inference_mode()

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from reelcap.bundles.captioner_bundle import LSTM_UNITS, WORDS_PER_BEAM
+from reelcap.models.weights import gate_weights
 from reelcap.util.arrays import Arrays
 
 WORD_WIDTH = 256
@@ -90,12 +91,11 @@ class BeamStep(nn.Module):
 
     def __init__(self, model: SentenceModel) -> None:
         super().__init__()
-        from_inputs, from_hidden, input_bias, hidden_bias = model.lstm.parameters()
-        from_words, from_context = torch.split(from_inputs, WORD_WIDTH, 1)
         self.model = model
-        self.word_gates = nn.Buffer(model.words.weight @ from_words.T + input_bias + hidden_bias)
-        self.from_context = nn.Buffer(from_context.contiguous())
-        self.from_hidden = nn.Buffer(from_hidden.clone())
+        gates = gate_weights(model.state_dict())
+        self.word_gates = nn.Buffer(gates["word_gates"])
+        self.from_context = nn.Buffer(gates["from_context"].contiguous())
+        self.from_hidden = nn.Buffer(gates["from_hidden"].clone())
         self.eval()
 
     def forward(
@@ -118,6 +118,6 @@ class BeamStep(nn.Module):
         best = (
             model.logits(hidden, contexts)
             .log_softmax(-1)
-            .topk(min(WORDS_PER_BEAM, len(model.word_bias)))
+            .topk(torch.sym_min(WORDS_PER_BEAM, model.word_bias.shape[0]))
         )
         return best.values, best.indices, hidden, cell

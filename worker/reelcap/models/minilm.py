@@ -1,11 +1,11 @@
 """MiniLM, a six-layer BERT, which embeds transcripts for the genre model."""
 
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from transformers import BertConfig, BertModel
 
 from reelcap.bundles.encoders import Encoder
-from reelcap.models.hub import fetch
+from reelcap.models import weights
+from reelcap.models.loading import load_arrays
 
 
 class MiniLM(nn.Module):
@@ -14,8 +14,7 @@ class MiniLM(nn.Module):
         width = encoder.width
         config = BertConfig(hidden_size=width, intermediate_size=4 * width, num_hidden_layers=6)
         self.bert = BertModel(config)
-        weights = load_file(fetch(encoder.weights))
-        self.bert.load_state_dict({name: weights[name] for name in self.bert.state_dict()})
+        load_arrays(self, weights.minilm(encoder))
 
     def forward(self, tokens: Tensor) -> Tensor:
         """(texts, length) ids, with no padding -> (texts, 384), not normalised."""

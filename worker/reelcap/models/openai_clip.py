@@ -1,7 +1,7 @@
 """OpenAI's CLIP: the ResNet-50, the text tower that shares its space, and the ViT-B/32."""
 
 from collections import OrderedDict
-from itertools import pairwise, takewhile
+from itertools import takewhile
 from typing import Any
 
 import open_clip
@@ -10,21 +10,32 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from reelcap.bundles.encoders import Encoder
+from reelcap.models import weights
 from reelcap.models.hub import fetch
+from reelcap.models.loading import load_arrays
 
 _DOWNSCALE = 32  # pixels per cell of the last feature map
 
 
-def load_clip(encoder: Encoder, architecture: str = "RN50-quickgelu", **options: Any) -> Any:
-    model = open_clip.create_model(architecture, str(fetch(encoder.weights)), **options)
+def load_clip(encoder: Encoder, architecture: str = "RN50-quickgelu") -> Any:
+    """Returns CLIP as it was published, to compare with the definitions below."""
+    model = open_clip.create_model(architecture, str(fetch(encoder.weights)))
     return model.eval().requires_grad_(False)
+
+
+def _untrained_clip(architecture: str) -> Any:
+    return open_clip.CLIP(**open_clip.get_model_config(architecture))
 
 
 class _Pixels(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.mean = nn.Buffer(255 * torch.tensor(open_clip.OPENAI_DATASET_MEAN).view(3, 1, 1))
-        self.std = nn.Buffer(255 * torch.tensor(open_clip.OPENAI_DATASET_STD).view(3, 1, 1))
+        self.mean = nn.Buffer(
+            255 * torch.tensor(open_clip.OPENAI_DATASET_MEAN).view(3, 1, 1), persistent=False
+        )
+        self.std = nn.Buffer(
+            255 * torch.tensor(open_clip.OPENAI_DATASET_STD).view(3, 1, 1), persistent=False
+        )
 
     def forward(self, frames_rgb: Tensor) -> Tensor:
         """(frames, side, side, 3) uint8 -> (frames, 3, side, side), as CLIP expects them."""
@@ -32,16 +43,20 @@ class _Pixels(nn.Module):
 
 
 class ResNet(nn.Module):
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder, is_pretrained: bool = True) -> None:
         super().__init__()
-        visual = load_clip(encoder).visual
-        _fold_batch_norms(visual)
+        visual = _untrained_clip("RN50-quickgelu").visual
+        _remove_batch_norms(visual)
         self.pixels = _Pixels()
         stem = takewhile(lambda child: child[0] != "layer1", visual.named_children())
         self.stem = nn.Sequential(OrderedDict(stem))
         self.stages = nn.Sequential(visual.layer1, visual.layer2, visual.layer3, visual.layer4)
         self.pool = visual.attnpool
-        self.positions = nn.Buffer(_resize_positions(self.pool.positional_embedding, encoder.side))
+        if is_pretrained:
+            load_arrays(self, weights.clip_resnet(encoder))
+        self.positions = nn.Buffer(
+            _resize_positions(self.pool.positional_embedding.detach(), encoder.side)
+        )
 
     def forward(self, frames_rgb: Tensor) -> Tensor:
         """(frames, side, side, 3) uint8 -> (frames, 1024), not normalised."""
@@ -66,27 +81,34 @@ class ResNet(nn.Module):
         return features
 
 
-def _fold_batch_norms(network: nn.Module) -> None:
-    """Folds each batch norm into the convolution before it."""
-    for (first, convolution), (second, norm) in pairwise(list(network.named_modules())):
-        if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-            network.set_submodule(first, nn.utils.fuse_conv_bn_eval(convolution, norm))
-            network.set_submodule(second, nn.Identity())
+def _remove_batch_norms(network: nn.Module) -> None:
+    """The weights come with each batch norm folded into the convolution before it."""
+    for name, layer in list(network.named_modules()):
+        if isinstance(layer, nn.Conv2d):
+            layer.bias = nn.Parameter(torch.zeros(layer.out_channels))
+        elif isinstance(layer, nn.BatchNorm2d):
+            network.set_submodule(name, nn.Identity())
 
 
-def _resize_positions(positions: Tensor, side: int) -> Tensor:
-    """Fit the position table, learnt at 224 pixels, to our frames."""
+def _resize_positions(positions: Tensor, side: int, antialias: bool = False) -> Tensor:
+    """Fits the position table, learnt at 224 pixels, to our frames."""
     learnt_side = round((len(positions) - 1) ** 0.5)
     grid = positions[1:].T.reshape(1, -1, learnt_side, learnt_side)
-    grid = functional.interpolate(grid, size=side // _DOWNSCALE, mode="bicubic")
+    grid = functional.interpolate(
+        grid, size=side // _DOWNSCALE, mode="bicubic", antialias=antialias
+    )
     return torch.cat([positions[:1], grid[0].flatten(1).T])
 
 
 class VisionTransformer(nn.Module):
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder, is_pretrained: bool = True) -> None:
         super().__init__()
         self.pixels = _Pixels()
-        self.visual = load_clip(encoder, "ViT-B-32-quickgelu", force_image_size=encoder.side).visual
+        self.visual = visual = _untrained_clip("ViT-B-32-quickgelu").visual
+        if is_pretrained:
+            load_arrays(self, weights.clip_vit(encoder))
+        positions = _resize_positions(visual.positional_embedding, encoder.side, antialias=True)
+        visual.positional_embedding = nn.Parameter(positions)
 
     def forward(self, frames_rgb: Tensor) -> Tensor:
         """(frames, side, side, 3) uint8 -> (frames, 512), not normalised."""
@@ -97,8 +119,9 @@ class VisionTransformer(nn.Module):
 class TextTower(nn.Module):
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
-        self.clip = load_clip(encoder)
+        self.clip = _untrained_clip("RN50-quickgelu")
         del self.clip.visual
+        load_arrays(self, weights.clip_text(encoder))
 
     def forward(self, tokens: Tensor) -> Tensor:
         """(texts, length) ids, with no padding -> (texts, 1024), not normalised.

@@ -1,26 +1,26 @@
 """Google's SigLIP 2 (ViT-B/16), and the text tower that shares its space."""
 
 import torch
-from safetensors import safe_open
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import SiglipTextConfig, SiglipTextModel, SiglipVisionConfig, SiglipVisionModel
 
 from reelcap.bundles.encoders import Encoder
-from reelcap.models.hub import fetch
+from reelcap.models import weights
+from reelcap.models.loading import load_arrays
 
 _PATCH_SIDE, _VOCABULARY_SIZE = 16, 256_000
+_POSITIONS = "model.embeddings.position_embedding.weight"
 
 
 class VisionTransformer(nn.Module):
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder, is_pretrained: bool = True) -> None:
         super().__init__()
-        weights, name = _weights(encoder, "vision_model."), "embeddings.position_embedding.weight"
-        # The position table was learnt at 224 pixels, and is resized to fit our frames.
-        grid = weights[name].T.reshape(1, encoder.width, 224 // _PATCH_SIDE, -1)
-        grid = functional.interpolate(grid, size=encoder.side // _PATCH_SIDE, mode="bicubic")
         self.model = SiglipVisionModel(SiglipVisionConfig(image_size=encoder.side))
-        self.model.load_state_dict(weights | {name: grid[0].flatten(1).T})
+        if is_pretrained:
+            arrays = weights.siglip_vision(encoder)
+            positions = _resize_positions(torch.tensor(arrays[_POSITIONS]), encoder.side)
+            load_arrays(self, {**arrays, _POSITIONS: positions.numpy()})
 
     def forward(self, frames_rgb: Tensor) -> Tensor:
         """(frames, side, side, 3) uint8 -> (frames, 768), not normalised."""
@@ -29,12 +29,19 @@ class VisionTransformer(nn.Module):
         return features
 
 
+def _resize_positions(positions: Tensor, side: int) -> Tensor:
+    """Fits the position table, learnt at 224 pixels, to our frames."""
+    grid = positions.T.reshape(1, positions.shape[1], 224 // _PATCH_SIDE, -1)
+    grid = functional.interpolate(grid, size=side // _PATCH_SIDE, mode="bicubic")
+    return grid[0].flatten(1).T
+
+
 class TextTower(nn.Module):
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         self.length = encoder.max_tokens
         self.model = SiglipTextModel(SiglipTextConfig(vocab_size=_VOCABULARY_SIZE))
-        self.model.load_state_dict(_weights(encoder, "text_model."))
+        load_arrays(self, weights.siglip_text(encoder))
 
     def forward(self, tokens: Tensor) -> Tensor:
         """(texts, length) ids, with no padding -> (texts, 768), not normalised.
@@ -46,9 +53,3 @@ class TextTower(nn.Module):
         states = model.encoder(model.embeddings(padded)).last_hidden_state
         vectors: Tensor = model.head(model.final_layer_norm(states[:, self.length - 1]))
         return vectors
-
-
-def _weights(encoder: Encoder, prefix: str) -> dict[str, Tensor]:
-    with safe_open(fetch(encoder.weights), "pt") as file:
-        names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
-        return {name.removeprefix(prefix): file.get_tensor(name) for name in names}
