@@ -1,13 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv --quiet
+INSTALL := $(UV) pip install --python .venv --constraint requirements.lock
 
-.PHONY: demo stream-demo test lint generate lock general msrvtt genre-weights
+.PHONY: demo stream-demo test lint generate graphs lock general msrvtt genre-weights
 
-demo: .venv/installed  ## Caption the samples, with no server
+demo: .venv/base  ## Caption the samples, with no server
 	@$(BIN)/reelcap caption samples
 
-stream-demo: .venv/installed  ## Send the samples through Kafka, Triton and Redis
+stream-demo: .venv/serve  ## Send the samples through Kafka, Triton and Redis
 	@$(BIN)/python -m scripts.stream_demo
 
 test: .venv/installed .venv/numpy2  ## Two files at a time, since the stream's tests mostly wait
@@ -21,6 +22,9 @@ lint: .venv/installed .venv/numpy2
 
 generate: .venv/installed  ## schemas/ and docs/settings.md
 	$(BIN)/python -m scripts.generate
+
+graphs: .venv/installed  ## The OpenVINO graphs of the networks in models/
+	$(BIN)/python -m scripts.make_graphs
 
 lock: $(BIN)/uv
 	$(UV) pip compile pyproject.toml --universal --python-version 3.11 --all-extras --group dev \
@@ -44,9 +48,18 @@ $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet uv
 
-.venv/installed: pyproject.toml requirements.lock | $(BIN)/uv
-	$(UV) pip install --python .venv --requirement requirements.lock --editable .
+# Each of these three adds to what is there, and removes nothing.
+.venv/base: pyproject.toml requirements.lock | $(BIN)/uv
+	$(INSTALL) --editable .
 	@touch $@
+
+.venv/serve: pyproject.toml requirements.lock | $(BIN)/uv
+	$(INSTALL) --editable '.[serve]'
+	@touch .venv/base $@
+
+.venv/installed: pyproject.toml requirements.lock | $(BIN)/uv
+	$(INSTALL) --requirement requirements.lock --editable .
+	@touch .venv/base .venv/serve $@
 
 # Triton holds the environment to numpy 1. This copy is for mypy, and to test the worker on it.
 .venv/numpy2: | $(BIN)/uv

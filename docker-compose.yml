@@ -4,13 +4,12 @@
 # Workers see the folder $MEDIA (default: ./samples) as /media.
 
 x-triton: &triton
-  build: .
+  image: reelcap-triton
+  build: { context: ., target: triton }
   command: [serve, --host, 0.0.0.0]
   init: true
   shm_size: 1gb # the Python backend does not fit in Docker's 64 MB
   restart: unless-stopped
-  volumes:
-    - models:/home/reelcap/.cache
 
 services:
   kafka:
@@ -51,6 +50,9 @@ services:
 
   triton-gpu:
     <<: *triton
+    image: reelcap-triton-gpu
+    build: { context: ., target: triton-gpu }
+    command: [serve, --host, 0.0.0.0]
     profiles: [gpu]
     networks:
       default:
@@ -62,7 +64,8 @@ services:
             - { driver: nvidia, count: all, capabilities: [gpu] }
 
   worker:
-    build: .
+    image: reelcap-worker
+    build: { context: ., target: worker }
     command: [worker]
     init: true
     restart: unless-stopped
@@ -78,7 +81,8 @@ services:
       REELCAP_MEDIA_ROOTS: /media,/spool
 
   watch:
-    build: .
+    image: reelcap-watch
+    build: { context: ., target: watch }
     profiles: [watch]
     command: [watch, --spool, /spool]
     init: true
@@ -93,6 +97,5 @@ services:
 
 volumes:
   kafka:
-  models:
   redis:
   spool:

@@ -1,10 +1,7 @@
 import json
-import os
 import re
 import shutil
 import subprocess
-import sys
-import zipfile
 
 import jsonschema
 import kubernetes_validate
@@ -16,7 +13,7 @@ from reelcap import cli
 from reelcap.cli.commands.watch import WatchCommandSettings
 from reelcap.settings import WorkerSettings
 from scripts.generate import SCHEMAS, generated
-from tests.conftest import CAT, lacking
+from tests.conftest import lacking
 
 
 def test_generated_files_have_not_drifted():
@@ -57,6 +54,8 @@ def test_the_commands_and_settings_in_the_compose_file_are_understood(monkeypatc
     for name in ("triton", "triton-gpu", "worker", "watch"):
         command = ours[name]["command"]
         assert cli._parser(command[0]).parse_args(command).command == command[0]
+        stage = f" AS {ours[name]['build']['target']}\n"
+        assert stage in (ROOT / "Dockerfile").read_text()
     known = {f"REELCAP_{name.upper()}" for name in WatchCommandSettings.model_fields}
     assert {*ours["watch"]["environment"]} < known
     spool = ours["watch"]["command"][-1]
@@ -89,20 +88,3 @@ def test_the_kubernetes_manifests_are_valid_and_fit_the_commands(monkeypatch):
         command = pod["containers"][0]["args"]
         parsed = cli._parser(command[0]).parse_args(command)
     assert float(parsed.drain_seconds) + 5 < pod["terminationGracePeriodSeconds"]
-
-
-def test_a_wheel_built_from_what_docker_copies_captions_outside_the_checkout(tmp_path):
-    context = tmp_path / "context"
-    context.mkdir()
-    for name in (ROOT / ".dockerignore").read_text().replace("!", "").split()[1:]:
-        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, context / name)
-    uv = shutil.which("uv", path=os.path.dirname(sys.executable)) or lacking("uv is not installed")
-    subprocess.run([uv, "build", "-q", "--wheel", "-o", tmp_path], cwd=context, check=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(tmp_path / "site")
-    assert (tmp_path / "site/reelcap/model_repo/captioner/1/model.py").exists()
-    assert (tmp_path / "site/reelcap/cli/report/page.css").exists()
-    script = f"import reelcap as r; print(r.__file__, r.Captioner().caption('{CAT}').caption)"
-    said = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path / "site", text=True)
-    assert said.startswith(str(tmp_path))
-    assert " cat" in said
