@@ -13,6 +13,7 @@ _FPS = 25
 _ENCODERS = {
     "h264": "-c:v libx264 -preset veryfast",
     "h264-no-b": "-c:v libx264 -preset veryfast -bf 0",
+    "h264-key-2s": f"-c:v libx264 -preset veryfast -g {2 * _FPS} -sc_threshold 0",
     "hevc": "-c:v libx265 -preset ultrafast -x265-params log-level=none",
 }
 _BITS_PER_PIXEL = 0.1  # 5 Mb/s at 1080p, as streaming services send it

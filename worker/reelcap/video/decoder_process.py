@@ -25,9 +25,10 @@ from reelcap.video.protocol import (
     SoundRequest,
     StillsRequest,
 )
-from reelcap.video.sampling import Sampler, stills, too_long
+from reelcap.video.sampling import Sampler, too_long
 from reelcap.video.shots import chunks
 from reelcap.video.sound import count_mixes, sound_windows
+from reelcap.video.stills import stills
 
 _PROGRESS_SECONDS = 0.5
 _LONG_VIDEO_NICENESS = 10

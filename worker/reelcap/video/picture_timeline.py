@@ -1,7 +1,7 @@
 """Pictures that FFmpeg reads only in part: tiled HEIC and AVIF, and WebP. Runs in a decoder."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
@@ -14,7 +14,8 @@ from reelcap.video import signatures
 from reelcap.video.containers import open_container, open_motion_photo, until_damage
 from reelcap.video.protocol import OnProgress
 from reelcap.video.skipping import IsWanted
-from reelcap.video.timeline import ASSUMED_FPS, TimedFrame, check_frame_size
+from reelcap.video.streams import check_frame_size
+from reelcap.video.timeline import ASSUMED_FPS, TimedFrame
 
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError)  # Each plugin has its own.
 
@@ -90,6 +91,14 @@ class PictureTimeline:
         for seconds, image in self._timed_images():
             pixels = np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))
             yield seconds, av.VideoFrame.from_ndarray(pixels, "rgba")
+
+    def frames_at(self, times_seconds: Sequence[float]) -> Iterator[tuple[float, av.VideoFrame]]:
+        frames, frame = self.frames(lambda _: True), None
+        for seconds in times_seconds:
+            while self.decoded_seconds <= seconds and (following := next(frames, None)):
+                frame = following[1]
+            if frame:
+                yield seconds, frame
 
     def _timed_images(self) -> Iterator[tuple[float, Image.Image]]:
         with self._until_damage():

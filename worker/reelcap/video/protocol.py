@@ -39,6 +39,7 @@ class StillsRequest:
 
     times_seconds: tuple[float, ...]  # ascending
     side: int
+    slack_seconds: float = 0.0  # A key frame this near to a time is taken, which costs far less.
 
 
 Request = Sampling | SoundRequest | StillsRequest

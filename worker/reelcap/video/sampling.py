@@ -1,28 +1,29 @@
-"""Samples a time window at even steps, or takes stills at given times. Runs in a decoder."""
+"""Samples a time window, at even steps or at its key frames. Runs in a decoder."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, pairwise
-from typing import BinaryIO
+from itertools import chain, dropwhile, pairwise
+from typing import BinaryIO, TypeVar
 
 import numpy as np
 from av import VideoFrame
 
 from reelcap.errors import BadClip, ErrorCode
 from reelcap.video.cost import Cost
+from reelcap.video.key_frames import LEAST_GAP_SECONDS, frames_at, key_frames
 from reelcap.video.picture_timeline import PictureTimeline, needs_pillow
 from reelcap.video.pictures import PictureMaker, orientation
-from reelcap.video.protocol import OnProgress, Sampling, StillsRequest, VideoFacts
+from reelcap.video.protocol import OnProgress, Sampling, VideoFacts
 from reelcap.video.sample_clock import SampleClock
-from reelcap.video.timeline import TimedFrame, Timeline
+from reelcap.video.sparse_decoding import Shown
+from reelcap.video.timeline import TIME_SLACK_SECONDS, TimedFrame, TimedPacket, Timeline
 
-_TIME_SLACK_SECONDS = 1e-4  # timestamps are rounded
 _PAUSE_SECONDS = 0.5  # A recorder that stores no frame for this long stores only changes.
-_SEEK_SECONDS = 10  # to a nearer time, decoding on is quicker
+
+_Timed = TypeVar("_Timed", TimedFrame, TimedPacket)
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,11 @@ class Sampler:
     def __init__(
         self, file: BinaryIO, sampling: Sampling, max_seconds: float, on_packet: OnProgress
     ) -> None:
-        reader: Callable[[BinaryIO, OnProgress], Timeline | PictureTimeline]
-        reader = PictureTimeline if needs_pillow(file) else Timeline
-        self._open = partial(reader, file, on_packet)
+        self._open: Callable[[], Timeline | PictureTimeline]
+        if needs_pillow(file):
+            self._open = partial(PictureTimeline, file, on_packet)
+        else:
+            self._open = partial(Timeline, file, on_packet, sampling.keyframes_only)
         self._start, self._end = sampling.start_seconds, sampling.end_seconds or math.inf
         self.sampling, self._max_seconds = sampling, max_seconds
         self._timeline = self._open()
@@ -58,14 +61,47 @@ class Sampler:
         """Tells whether the window is that long. A header that says no is believed unchecked."""
         if self._start + seconds > min(self._end, self._timeline.longest_seconds):
             return False
-        is_reached = self._timeline.reaches(self._start + seconds - _TIME_SLACK_SECONDS)
+        is_reached = self._timeline.reaches(self._start + seconds - TIME_SLACK_SECONDS)
         self._rewind()
         return is_reached
 
-    def samples(self, crop_bars: bool = True) -> Iterator[Sample]:
+    def samples(self) -> Iterator[Sample]:
         if self._timeline.claimed_seconds > self._max_seconds and self.lasts(self._max_seconds + 1):
             raise too_long(self._max_seconds)
-        maker = PictureMaker(self.sampling.side, crop_bars)
+        maker, sample = PictureMaker(self.sampling.side), None
+        is_sparse = self.sampling.keyframes_only and isinstance(self._timeline, Timeline)
+        for seconds, frame in self._key_frames() if is_sparse else self._even_frames():
+            if seconds > self._start + self._max_seconds:
+                raise too_long(self._max_seconds)
+            if not sample:
+                width = round(frame.width * self._timeline.pixel_aspect)
+                is_transposed = orientation(frame)[0]
+                self._size = (frame.height, width) if is_transposed else (width, frame.height)
+            picture = sample.picture if sample and sample.frame is frame else maker.picture(frame)
+            self._samples += 1
+            yield (sample := Sample(seconds, picture, frame))
+
+    def frames_at(self, times_seconds: Sequence[float], slack_seconds: float) -> Iterator[Shown]:
+        """Takes ascending times from the window's start on. Past the end, the last frame stays."""
+        if isinstance(self._timeline, PictureTimeline):
+            return self._timeline.frames_at(times_seconds)
+        packets = self._from_before_start(self._packets)
+        return frames_at(self._timeline, packets, times_seconds, slack_seconds)
+
+    def _key_frames(self) -> Iterator[Shown]:
+        packets, timeline = self._from_before_start(self._packets), self._timeline
+        assert isinstance(timeline, Timeline)
+        stride = self.sampling.frame_stride
+        least_gap = (stride - 0.5) / timeline.fps if stride else LEAST_GAP_SECONDS
+        yield from key_frames(timeline, packets, self._start, self._end, least_gap)
+        self._has_read_all = timeline.decoded_seconds <= self._end
+
+    def _packets(self, has_sought: bool) -> Iterator[TimedPacket]:
+        assert isinstance(self._timeline, Timeline)
+        packets = self._timeline.packets()
+        return dropwhile(lambda timed: has_sought and not timed.packet.is_keyframe, packets)
+
+    def _even_frames(self) -> Iterator[Shown]:
         latest = None  # Should a sample have been skipped after all, the frame before stands in.
         for start, end, frame in self._frames_in_window():
             if start > self._start + self._max_seconds:
@@ -74,24 +110,11 @@ class Sampler:
             if latest is None:
                 continue
             count, first_seconds = self._clock.samples_in(start, end, self._start)
-            if count and not self._samples:
-                width = round(latest.width * self._timeline.pixel_aspect)
-                is_transposed = orientation(latest)[0]
-                self._size = (latest.height, width) if is_transposed else (width, latest.height)
-            if count:
-                yield from self._repeated(
-                    Sample(first_seconds, maker.picture(latest), latest), count
-                )
-
-    def _repeated(self, first: Sample, count: int) -> Iterator[Sample]:
-        for index in range(count):
-            seconds = first.time_seconds + index * self._clock.period_seconds
-            if self._samples and seconds >= self._end - _TIME_SLACK_SECONDS:
-                return
-            if seconds > self._start + self._max_seconds:
-                raise too_long(self._max_seconds)
-            self._samples += 1
-            yield Sample(seconds, first.picture, first.frame)
+            for index in range(count):
+                seconds = first_seconds + index * self._clock.period_seconds
+                if self._samples and seconds >= self._end - TIME_SLACK_SECONDS:
+                    break
+                yield seconds, latest
 
     def facts(self) -> VideoFacts:
         """Call once `samples` is used up."""
@@ -122,15 +145,15 @@ class Sampler:
     def _frames_in_window(self) -> Iterator[tuple[float, float, VideoFrame | None]]:
         """Yields each frame with the times at which it comes up and leaves the screen."""
         # The frame that is on screen at the start counts, though it may have come up earlier.
-        after_start = self._start + _TIME_SLACK_SECONDS
+        after_start = self._start + TIME_SLACK_SECONDS
         shown, has_paused = None, False
-        for timed in self._frames_from_before_start():
+        for timed in self._from_before_start(lambda _: self._timeline.frames(self._is_wanted)):
             self._shown_since = seconds = timed[0]
             if shown:
                 has_paused |= seconds - shown[0] > max(_PAUSE_SECONDS, 2 / self._timeline.fps)
                 if seconds > after_start or not self._start:
                     yield shown[0], seconds, shown[1]
-            if seconds >= self._end - _TIME_SLACK_SECONDS:
+            if seconds >= self._end - TIME_SLACK_SECONDS:
                 return
             shown = timed
         self._has_read_all, timeline = True, self._timeline
@@ -140,19 +163,22 @@ class Sampler:
         if shown and timeline.decoded_seconds > after_start:
             yield shown[0], timeline.decoded_seconds, shown[1]
 
-    def _frames_from_before_start(self) -> Iterator[TimedFrame]:
-        """In formats without an index, a seek can land past the key frame that is needed."""
+    def _from_before_start(self, read: Callable[[bool], Iterator[_Timed]]) -> Iterator[_Timed]:
+        """In formats without an index, a seek can land past the key frame that is needed.
+
+        `read` is told whether it begins after a seek.
+        """
         margin_seconds = 0.0
         while margin_seconds < self._start:
             self._timeline.seek(self._start - margin_seconds)
-            frames = self._timeline.frames(self._is_wanted)
+            frames = read(True)
             first = next(frames, None)
-            if first and first[0] <= self._start + _TIME_SLACK_SECONDS:
+            if first and first[0] <= self._start + TIME_SLACK_SECONDS:
                 self._timeline.damaged_packets = 0  # those before the key frame
                 return chain([first], frames)
             margin_seconds = 4 * margin_seconds + 2
             self._rewind()
-        return self._timeline.frames(self._is_wanted)
+        return read(False)
 
     def _rewind(self) -> None:
         self._timeline.close()
@@ -162,23 +188,3 @@ class Sampler:
 def too_long(max_seconds: float) -> BadClip:
     problem = f"the video is longer than max_duration_seconds ({max_seconds:g})"
     return BadClip(ErrorCode.LIMIT_EXCEEDED, f"{problem}; caption it in windows")
-
-
-def stills(
-    open_sampler: Callable[[Sampling], Sampler], request: StillsRequest
-) -> Iterator[np.ndarray]:
-    """Yields the first sample from each time on, or else the clip's last. Times must ascend."""
-    waiting = list(request.times_seconds)
-    while waiting:
-        # The window has an end, since the whole video may be past the limit on length.
-        with closing(open_sampler(Sampling(request.side, waiting[0], waiting[-1] + 1))) as sampler:
-            last = None
-            for last in sampler.samples(crop_bars=False):
-                while waiting and waiting[0] <= last.time_seconds:
-                    del waiting[0]
-                    yield last.picture
-                if not waiting or waiting[0] > last.time_seconds + _SEEK_SECONDS:
-                    break
-            else:
-                yield from [last.picture] * len(waiting) if last else []
-                return

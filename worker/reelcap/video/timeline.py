@@ -5,39 +5,45 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, pairwise
-from typing import BinaryIO, cast
+from typing import BinaryIO, NamedTuple
 
 import av
-from av.stream import Disposition
 
-from reelcap.errors import BadClip, ErrorCode
-from reelcap.util.processes import usable_cores
 from reelcap.video import containers
 from reelcap.video.containers import REORDER_SECONDS, until_damage
 from reelcap.video.protocol import OnProgress
 from reelcap.video.skipping import IsWanted, Pending, Skipper
+from reelcap.video.streams import codec_for, main_stream
 
-MAX_PIXELS = 8192 * 8192
 ASSUMED_FPS = 25  # FFmpeg's own guess for a stream without timing
-_TEXT_CODECS = {"ansi", "bintext", "idf", "xbin"}  # FFmpeg can draw a text file as a video
+TIME_SLACK_SECONDS = 1e-4  # timestamps are rounded
+_MAX_REORDERED = 16  # B-frames in a row
 _MATROSKA_DURATION = re.compile(r"(\d{1,9}):(\d\d):(\d\d(?:\.\d+)?)")
-# FFmpeg's own decoders ignore the alpha plane that WebM stores beside the picture.
-_ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 _LEAST_SHARE_OF_RATE = 0.9  # of the timestamps' finest rate, that a constant rate has on average
-_LARGE_PIXELS = 1280 * 720
-_MAX_THREADS = 4  # each holds frames of its own
 
 TimedFrame = tuple[float, av.VideoFrame | None]
+
+
+class TimedPacket(NamedTuple):
+    seconds: float
+    packet: "av.Packet[av.VideoStream]"
+    is_reordered: bool  # It is shown before an earlier packet's frame, whose time it is given.
+
+    @property
+    def is_key(self) -> bool:
+        """An edit list may hide the key frame that a clip builds on."""
+        return self.packet.is_keyframe and not self.packet.is_discard
 
 
 class Timeline:
     """One pass through a file's main video stream."""
 
-    def __init__(self, file: BinaryIO, on_packet: OnProgress) -> None:
+    def __init__(self, file: BinaryIO, on_packet: OnProgress, is_sparse: bool = False) -> None:
         self._container = containers.open_container(file)
         self._on_packet = on_packet
-        self._stream = stream = _main_stream(self._container)
-        self._codec = _decoder_for(stream)
+        self._stream = stream = main_stream(self._container)
+        self._codec = codec_for(stream, is_sparse)
+        self._can_skip = Skipper.suits(self._codec)
         self._tick_seconds = float(stream.time_base or 0)
         self._origin = stream.start_time  # the timestamp of time 0
         if self._origin is not None and self._container.start_time is not None:
@@ -102,7 +108,7 @@ class Timeline:
             origin = self._origin
             return origin is None or is_wanted([(s - origin) * self._tick_seconds for s in stamps])
 
-        can_skip = Skipper.suits(self._codec) and not (self._may_jump or self._has_no_pts)
+        can_skip = self._can_skip and not (self._may_jump or self._has_no_pts)
         skipper = Skipper(self._codec, is_wanted_by_stamps)
         for packet, following in pairwise(chain(self._held, self._packets(), [None])):
             if can_skip:
@@ -112,6 +118,32 @@ class Timeline:
                 stamp = frame.dts if self._has_no_pts else frame.pts
                 yield self._advance(stamp, frame.duration), frame
         yield from self._placeholders(skipper.skipped_before())
+
+    def packets(self) -> Iterator[TimedPacket]:
+        """Gives each packet with the time at which it is shown, and decodes none."""
+        seconds, latest_stamp, reordered = 0.0, -math.inf, 0
+        for packet in chain(self._held, self._packets()):
+            if not (packet and packet.size):
+                continue
+            self.damaged_packets += packet.is_corrupt
+            stamp = packet.dts if self._has_no_pts else packet.pts
+            is_earlier = stamp is not None and stamp < latest_stamp and not packet.is_keyframe
+            reordered = reordered + 1 if is_earlier and reordered < _MAX_REORDERED else 0
+            if not reordered:
+                seconds = self._advance(stamp, packet.duration)
+                latest_stamp = -math.inf if stamp is None else stamp
+            yield TimedPacket(seconds, packet, bool(reordered))
+
+    def decode(self, packet: "av.Packet[av.VideoStream]", may_skip: bool) -> list[av.VideoFrame]:
+        """Takes what `packets` gave, from a key frame on."""
+        self._codec.skip_frame = "NONREF" if may_skip and self._can_skip else "DEFAULT"
+        return self._decode(packet)
+
+    def drain(self) -> list[av.VideoFrame]:
+        """Gives the frames that the codec still holds, and readies it for any key frame."""
+        frames = self._decode(None)
+        self._codec.flush_buffers()
+        return frames
 
     def _placeholders(self, skipped: Iterable[Pending]) -> Iterator[TimedFrame]:
         return ((self._advance(frame.stamp, frame.duration_ticks), None) for frame in skipped)
@@ -173,42 +205,3 @@ class Timeline:
         """One damaged timestamp could otherwise hold the frame before it on screen for hours."""
         overshoot = min(step_seconds, stamped_seconds - self.longest_seconds)
         return overshoot >= containers.LONGEST_PAUSE_SECONDS
-
-
-def _main_stream(container: av.container.InputContainer) -> av.VideoStream:
-    streams = [
-        stream
-        for stream in container.streams.video
-        if stream.codec_context
-        and stream.codec_context.name not in _TEXT_CODECS
-        and not stream.disposition & Disposition.attached_pic
-    ]
-    if not streams:
-        held = "sound but no picture" if container.streams.audio else "no picture that can be read"
-        raise BadClip(ErrorCode.NOT_A_VIDEO, f"the file has {held}")
-
-    def rank(each: av.VideoStream) -> tuple[bool, bool, int]:
-        is_moving = each.frames != 1  # Cover art is not always marked, but has a single frame.
-        return is_moving, bool(each.disposition & Disposition.default), each.width * each.height
-
-    stream = max(streams, key=rank)
-    check_frame_size(stream.width, stream.height)
-    return stream
-
-
-def check_frame_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        message = f"{width}x{height} is past the limit of {MAX_PIXELS} pixels a frame"
-        raise BadClip(ErrorCode.LIMIT_EXCEEDED, message)
-
-
-def _decoder_for(stream: av.VideoStream) -> av.VideoCodecContext:
-    codec = stream.codec_context
-    tags = {name.lower(): value for name, value in stream.metadata.items()}
-    if tags.get("alpha_mode") == "1" and codec.name in _ALPHA_DECODERS:
-        codec = cast(av.VideoCodecContext, av.CodecContext.create(_ALPHA_DECODERS[codec.name], "r"))
-    codec.options = {"max_pixels": str(MAX_PIXELS)}  # the size may change midway
-    codec.thread_count = 1  # the other cores have clips of their own
-    if stream.width * stream.height >= _LARGE_PIXELS:
-        codec.thread_count, codec.thread_type = min(usable_cores(), _MAX_THREADS), "AUTO"
-    return codec

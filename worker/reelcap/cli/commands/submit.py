@@ -26,6 +26,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--frame-stride", type=flags.positive_int, metavar="N", help="sample every nth frame"
     )
     parser.add_argument(
+        "--keyframes-only",
+        action=argparse.BooleanOptionalAction,
+        help="decode key frames alone (default: as the worker is set)",
+    )
+    parser.add_argument(
         "--label", action="append", dest="labels", metavar="LABEL", help="to score; repeatable"
     )
     parser.add_argument(
@@ -51,7 +56,11 @@ def run(arguments: argparse.Namespace) -> int:
             shown = printable(without_secrets(uri))
             log.error("there is no %s; if only workers see it, add --unchecked", shown)
     events, transcript_problems = given_events(
-        clips, arguments, frame_stride=arguments.frame_stride, labels=arguments.labels
+        clips,
+        arguments,
+        frame_stride=arguments.frame_stride,
+        labels=arguments.labels,
+        keyframes_only=arguments.keyframes_only,
     )
     send = _send_and_wait if arguments.wait else _send
     is_all_well = bool(events) and send(settings, events)
