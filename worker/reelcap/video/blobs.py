@@ -54,9 +54,7 @@ def find_blobs(strengths: np.ndarray) -> list[Blob]:
     is_over = strengths > 1
     if np.count_nonzero(is_over) < _LEAST_CELLS:
         return []
-    from scipy import ndimage  # It is slow to load, and most clips never need it.
-
-    labels = ndimage.label(dilated(is_over), np.ones((3, 3)))[0][is_over]
+    labels = _connected_components(dilated(is_over))[is_over]
     places, over, counts = np.argwhere(is_over), strengths[is_over], np.bincount(labels)
     blobs = []
     for label in np.argsort(-counts, kind="stable")[:_MAX_BLOBS]:
@@ -65,3 +63,11 @@ def find_blobs(strengths: np.ndarray) -> list[Blob]:
             box = cells.min(0) / CELLS, (cells.max(0) + 1) / CELLS, (cells.mean(0) + 0.5) / CELLS
             blobs.append(Blob(*box, len(cells) / CELLS**2, float(over[labels == label].max())))
     return blobs
+
+
+def _connected_components(mask: np.ndarray) -> np.ndarray:
+    """Labels each cell of the mask with the place of the first cell that it is joined to."""
+    ranks = np.arange(mask.size, 0, -1, np.int16).reshape(mask.shape) * mask
+    while not np.array_equal(spread := dilated(ranks) * mask, ranks):
+        ranks = spread
+    return mask.size - ranks
