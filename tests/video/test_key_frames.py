@@ -56,7 +56,7 @@ def check_times(samples, expected):
         ("open.mkv", f"{X264}:open-gop=1"),
         ("broadcast.ts", X264),
         ("no-time.h264", X264),
-        ("old.avi", "-c:v mpeg4 -bf 1 -q 2 -sc_threshold 1000000000"),
+        ("old.avi", "-c:v libx264 -qp 8 -x264-params scenecut=0"),
         ("dvd.mpg", "-c:v mpeg2video -q 2 -sc_threshold 1000000000"),
         ("open-hevc.mp4", "-c:v libx265 -x265-params log-level=none:scenecut=0"),
         ("vp9.webm", "-deadline realtime"),
@@ -157,6 +157,15 @@ def test_stills_decode_from_the_key_frame_before(ffmpeg, decoded, slack, shown, 
         pictures = list(stills(lambda sampling: Sampler(file, sampling, 3600, id), request))
     assert list(map(time_in, pictures)) == pytest.approx(shown, abs=0.25)
     assert len(decoded) <= packets
+
+
+@pytest.mark.parametrize("name", ["slow.mp4", "slow.mkv", "slow.ts"])
+def test_a_still_is_the_very_frame_on_screen(pool, ffmpeg, name):
+    clip = ffmpeg(f"{RAMP} -vf fps=1:round=up {X264} -g 9", name, None)
+    with open(clip, "rb") as file:
+        times = (0.9, 1, 2.5, 3.5, 4.2, 6.9, 7, 8.9, 9, 10.5)
+        pictures = pool.stills(file, StillsRequest(times, 64), threading.Event())
+    assert [round(time_in(picture)) for picture in pictures] == list(map(int, times))
 
 
 def test_stills_seek_and_past_the_end_give_the_last_frame(pool, tmp_path):

@@ -31,7 +31,7 @@ def key_frames(
     for timed in packets:
         if timed.seconds >= end - TIME_SLACK_SECONDS:
             break
-        yield from fill_until(latest_seconds := timed.seconds)
+        yield from fill_until(latest_seconds := max(latest_seconds, timed.seconds))
         yield from decoder.hold(timed)
         is_due = timed.seconds + TIME_SLACK_SECONDS >= last + (least_gap if count else 0)
         if is_due and timed.is_key and decoder.trusts_key_frames:
@@ -48,10 +48,14 @@ def frames_at(
     timeline: Timeline, packets: Iterable[TimedPacket], times: Sequence[float], slack_seconds: float
 ) -> Iterator[Shown]:
     """Yields a frame for each of the ascending times: a key frame, if one is within the slack."""
-    decoder, waiting = SparseDecoder(timeline), deque(times)
+    decoder, waiting, latest_seconds = SparseDecoder(timeline), deque(times), -math.inf
     for timed in packets:
-        while waiting and timed.seconds > waiting[0] + slack_seconds:
-            yield from decoder.ask(waiting.popleft())
+        # B-frames come after the frame that they are shown before.
+        if not timed.is_reordered:
+            complete_seconds = timed.seconds if timed.packet.is_keyframe else latest_seconds
+            latest_seconds = timed.seconds
+            while waiting and complete_seconds > waiting[0] + slack_seconds + TIME_SLACK_SECONDS:
+                yield from decoder.ask(waiting.popleft())
         if not waiting:
             break
         yield from decoder.hold(timed)

@@ -27,7 +27,7 @@ TimedFrame = tuple[float, av.VideoFrame | None]
 class TimedPacket(NamedTuple):
     seconds: float
     packet: "av.Packet[av.VideoStream]"
-    is_reordered: bool  # It is shown before an earlier packet's frame, whose time it is given.
+    is_reordered: bool  # It is shown before the frame of an earlier packet, as a B-frame is.
 
     @property
     def is_key(self) -> bool:
@@ -132,7 +132,8 @@ class Timeline:
             if not reordered:
                 seconds = self._advance(stamp, packet.duration)
                 latest_stamp = -math.inf if stamp is None else stamp
-            yield TimedPacket(seconds, packet, bool(reordered))
+            early_ticks = latest_stamp - (stamp or 0) if reordered else 0
+            yield TimedPacket(seconds - early_ticks * self._tick_seconds, packet, bool(reordered))
 
     def decode(self, packet: "av.Packet[av.VideoStream]", may_skip: bool) -> list[av.VideoFrame]:
         """Takes what `packets` gave, from a key frame on."""
