@@ -67,7 +67,7 @@ def find_blobs(strengths: np.ndarray) -> list[Blob]:
 
 def _connected_components(mask: np.ndarray) -> np.ndarray:
     """Labels each cell of the mask with the place of the first cell that it is joined to."""
-    ranks = np.arange(mask.size, 0, -1, np.int16).reshape(mask.shape) * mask
+    ranks = np.arange(mask.size, 0, -1, dtype=np.int16).reshape(mask.shape) * mask
     while not np.array_equal(spread := dilated(ranks) * mask, ranks):
         ranks = spread
-    return mask.size - ranks
+    return np.asarray(mask.size - ranks)
