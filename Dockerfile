@@ -18,8 +18,12 @@ USER 1000
 FROM with-torch AS networks
 RUN reelcap prepare && reelcap prepare --model msrvtt
 
+# A GPU reads the downloads themselves, and none of OpenVINO's exports.
+FROM networks AS gpu-networks
+RUN rm -r $REELCAP_CACHE_DIR/networks/*-int8-* $REELCAP_CACHE_DIR/networks/*-f32-*
+
 FROM with-torch AS triton-gpu
-COPY --from=networks --chown=1000 /opt/reelcap /opt/reelcap
+COPY --from=gpu-networks --chown=1000 /opt/reelcap /opt/reelcap
 # GKE mounts the driver here.
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin
 CMD ["serve", "--host", "0.0.0.0", "--device", "cuda"]

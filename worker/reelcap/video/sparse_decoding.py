@@ -1,6 +1,5 @@
 """Decodes only the packets that a few frames, far apart, need. Runs in a decoder."""
 
-import math
 from collections import deque
 from collections.abc import Iterator
 
