@@ -27,7 +27,7 @@ _LEAD_IN = re.compile(
     |\W*(?:in|from)\ (?:the|this|these)\ (?:video|clip|image|picture|frame|scene)s?\b,?
     |\W*(?:the|this|these|a|an)\ (?:video|clip|image|picture|frame|scene)s?
         \ (?:of|(?:show(?:case)?|depict|feature|capture|display)s?|(?:begins|opens|starts)\ with)\b
-    |\W*this\ is(?=\ an?\b)
+    |\W*(?:this|(?:the|this)\ (?:video|image|picture))\ is(?=\ an?\b)
     )+\W*|\A\W+""",
     re.IGNORECASE | re.VERBOSE,
 )

@@ -11,7 +11,8 @@ from reelcap.sources.opener import Media
 from reelcap.video.decoder_pool import DecoderPool
 from reelcap.video.protocol import StillsRequest, VideoFacts
 
-PROMPT = "Write a very short caption for the video."
+# Asked about a video, a small model invents people and deeds. Asked for more words, it errs more.
+PROMPT = "What is in this image? Answer in a few words."
 _FRAMES = 3
 _SIDE = 512  # Small models see this many pixels, and hosted ones charge more beyond it.
 _JPEG_QUALITY = 90
