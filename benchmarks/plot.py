@@ -43,13 +43,18 @@ def draw_sizes(axes: Axes) -> None:
     axes.set(title="One video on two cores", xlabel="Seconds (less is better)")
 
 
+def save_figure(figure: Figure, name: str) -> None:
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(RESULTS.parents[1] / "docs" / name, dpi=110, metadata={"Software": None})
+
+
 def main() -> None:
     figure = Figure(figsize=(11, 3.8), layout="constrained")
     for axes, draw in zip(figure.subplots(1, 2), (draw_throughput, draw_sizes), strict=True):
         draw(axes)
         axes.invert_yaxis()
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(RESULTS.parents[1] / "docs" / "speed.png", dpi=110, metadata={"Software": None})
+    save_figure(figure, "speed.png")
 
 
 if __name__ == "__main__":
