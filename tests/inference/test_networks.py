@@ -1,7 +1,6 @@
 import itertools
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,6 @@ import open_clip
 import pytest
 import torch
 
-from harness.deployment import until
 from harness.fixtures import mosaic, some_contexts
 from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.encoders import CLIP_RESNET, CLIP_TEXT, CLIP_VIT
@@ -19,7 +17,6 @@ from reelcap.inference import torch_runtime
 from reelcap.inference.beam_search import beam_search
 from reelcap.inference.known_answers import NOTHING_BARRED
 from reelcap.inference.local import LocalEncoders, LocalInference
-from reelcap.inference.torch_runtime import Batching
 from reelcap.models import openai_clip
 from reelcap.models.lstm import SentenceModel
 from reelcap.settings import SHIPPED_BUNDLES, InferenceSettings
@@ -87,21 +84,6 @@ def test_lower_precisions_keep_what_tells_frames_apart(bundle, pool, inference):
     exact = centred(inference.encode_frames(frames, CLIP_RESNET))
     assert (centred(on_cpu(frames, CLIP_RESNET)) * exact).sum(1).min() > 0.95
     assert centred(as_on_gpu(frames[:1]))[0] @ exact[0] > 0.995
-
-
-def test_calls_that_come_during_a_batch_are_joined_and_each_gets_its_own_rows():
-    sizes, calls = [], [np.full(size, size) for size in range(1, 6)]
-
-    def double(rows):
-        until(lambda: sizes or batching._waiting.qsize() + len(set(rows)) == len(calls))
-        sizes.append(len(rows))
-        return (2 * rows,)
-
-    batching = Batching(double)
-    with ThreadPoolExecutor(len(calls)) as threads:
-        answers = [doubled.tolist() for (doubled,) in threads.map(batching, calls)]
-    assert answers == [(2 * rows).tolist() for rows in calls]
-    assert len(sizes) <= 2
 
 
 def test_torch_and_openvino_write_the_same(bundle, inference, contexts):

@@ -1,6 +1,7 @@
 """The one beam search, for every runtime. Clips in a batch do not affect each other.
 
-It takes numpy arrays or torch tensors, so on a GPU the beams never leave the device.
+It takes numpy arrays or torch tensors. With `fixed_shapes`, no shape or branch depends on a value,
+so the host never waits for a GPU, and the whole search can be recorded as one CUDA graph.
 """
 
 from collections.abc import Callable
@@ -21,18 +22,29 @@ Array = Any
 Step = Callable[[Array, Array, Array, Array], tuple[Array, ...]]  # models.lstm.BeamStep
 
 
+def barred_table(barred_phrases: np.ndarray, size: int = 0) -> np.ndarray:
+    """Sorts phrase keys, signed for torch, and pads them with 0, which is no phrase's key."""
+    padding = max(1, size - len(barred_phrases))
+    return np.sort(np.pad(barred_phrases.view(np.int64), (0, padding)))
+
+
 def beam_search(
     step: Step, search: Search, contexts: Array, barred_phrases: np.ndarray
 ) -> tuple[Array, Array]:
     """(clips, context), and phrase keys -> the fields of `Beams`, best first."""
+    return search_with_table(step, search, contexts, barred_table(barred_phrases))
+
+
+def search_with_table(
+    step: Step, search: Search, contexts: Array, barred: Array, fixed_shapes: bool = False
+) -> tuple[Array, Array]:
+    """`barred` is a `barred_table`. Fixed shapes find the same, but carry dead beams to the end."""
     xp = array_namespace(contexts)
 
     def full(shape: tuple[int, ...], value: float, dtype: Any = xp.float32) -> Array:
         return xp.full((len(contexts), *shape), value, dtype=dtype, device=device)
 
     device = getattr(contexts, "device", None)
-    # Signed, for torch. No phrase has the key 0, which keeps the list from being empty.
-    barred = xp.asarray(np.sort(np.append(barred_phrases.view(np.int64), 0)), device=device)
     clips = xp.arange(len(contexts), device=device)  # those still searching: the rows below
     scores, hidden, cell = full((1,), 0), full((1, LSTM_UNITS), 0), full((1, LSTM_UNITS), 0)
     trail = full((1, 1), END, xp.int64)  # per word of a beam, the key of the phrase ending there
@@ -59,10 +71,12 @@ def beam_search(
         totals = totals + search.word_bonus
         is_alive = (words != END) & (totals > kept_scores[clips, -1][:, None, None])
         totals = xp.reshape(xp.where(is_alive, totals, -inf), (len(clips), -1))
-        alive = xp.count_nonzero(is_alive, axis=(1, 2))
-        if not (width := min(int(xp.max(alive)), search.beams)):
-            break
-        clips, rows = clips[alive > 0], rows[alive > 0]
+        width = search.beams
+        if not fixed_shapes:
+            alive = xp.count_nonzero(is_alive, axis=(1, 2))
+            if not (width := min(int(xp.max(alive)), width)):
+                break
+            clips, rows = clips[alive > 0], rows[alive > 0]
         best = xp.argsort(-totals[rows[:, 0]], stable=True)[:, :width]
         parents, choices = best // words.shape[2], best % words.shape[2]
         scores, hidden, cell = totals[rows, best], hidden[rows, parents], cell[rows, parents]

@@ -14,6 +14,7 @@ from reelcap.bundles.encoders import Encoder
 from reelcap.bundles.method import Beams, BeamSearch
 from reelcap.errors import DeploymentFault
 from reelcap.inference import Hypotheses, known_answers, openvino_runtime
+from reelcap.inference.gpu.driver import find_gpus
 from reelcap.settings import InferenceSettings, RuntimeSettings
 from reelcap.util.lazy import Lazy
 
@@ -33,6 +34,7 @@ class EncoderRunner(Protocol):
 def _runner(encoder: Encoder, device: str, settings: RuntimeSettings) -> EncoderRunner:
     if device == "cpu":
         return openvino_runtime.EncoderRunner(encoder, settings.cache_dir, settings.precision)
+    find_gpus(device)  # It names what is missing, torch included.
     from reelcap.inference import torch_runtime
 
     return torch_runtime.EncoderRunner(encoder, device, settings)
@@ -79,6 +81,7 @@ def load_lstm(
     if device == "cpu":
         search = openvino_runtime.load_lstm(bundle, settings)
     else:
+        find_gpus(device)
         from reelcap.inference import torch_runtime
 
         search = torch_runtime.load_lstm(bundle, device)

@@ -1,10 +1,13 @@
-"""Networks on a GPU, run as their torch modules."""
+"""Networks run as their torch modules: on a GPU, and on the CPU for training.
 
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
-from functools import lru_cache, partial
-from queue import SimpleQueue
+On a GPU, the calls of all clips are joined into batches of one size. On the CPU each call runs
+alone, unless a `batch_size` asks for the GPU's way, which is how that way is checked without one.
+"""
+
+import copy
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,111 +16,104 @@ from torch import Tensor, nn
 from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.encoders import Encoder
 from reelcap.bundles.method import Beams, BeamSearch, Search
-from reelcap.errors import DeploymentFault
 from reelcap.inference import Outputs
-from reelcap.inference.beam_search import beam_search
+from reelcap.inference.beam_search import barred_table, search_with_table
+from reelcap.inference.gpu.batching import Batching
+from reelcap.inference.gpu.driver import find_gpus
+from reelcap.inference.gpu.fixed_batches import FixedBatches, Network
+from reelcap.inference.gpu.fusion import fuse_convolutions
 from reelcap.models.loading import load_encoder
 from reelcap.models.lstm import BeamStep, SentenceModel
 from reelcap.settings import RuntimeSettings
 
-_RECORDED_BATCHES = (8, 32, 128)  # frames; a batch is padded to the next of these
+log = logging.getLogger(__name__)
 
-
-class Batching:
-    """Joins the calls of many threads into one, since a GPU needs large batches.
-
-    No call waits for others: a batch is whatever came while the last one ran.
-    """
-
-    def __init__(self, run: Callable[[np.ndarray], Outputs]) -> None:
-        self._run = run
-        self._waiting: SimpleQueue[tuple[np.ndarray, Future[Outputs]]] = SimpleQueue()
-        self._turn = threading.Lock()
-
-    def __call__(self, rows: np.ndarray) -> Outputs:
-        outcome: Future[Outputs] = Future()
-        self._waiting.put((rows, outcome))
-        with self._turn:
-            if not outcome.done():
-                self._run_waiting()
-        return outcome.result()
-
-    def _run_waiting(self) -> None:
-        calls = [self._waiting.get() for _ in range(self._waiting.qsize())]
-        try:
-            outputs = self._run(np.concatenate([rows for rows, _ in calls]))
-        except BaseException as error:  # raised again by each caller
-            for _, outcome in calls:
-                outcome.set_exception(error)
-            return
-        for rows, outcome in calls:
-            outcome.set_result(tuple(output[: len(rows)] for output in outputs))
-            outputs = tuple(output[len(rows) :] for output in outputs)
+_FRAMES_PER_BATCH = 128
+_SHOTS_PER_BATCH = 32  # This is for an encoder that sees one frame of each shot.
+_TEXTS_PER_BATCH = 32
+_SEARCHES_PER_BATCH = 64
+_BARRED_TABLE_STEP = 4096  # Tables are padded to a multiple of it, so that they share one graph.
 
 
 def checked_device(name: str) -> torch.device:
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise DeploymentFault(f"torch finds no GPU {name}; use the device cpu")
-    return device
-
-
-class _CudaGraphs:
-    """The ConvNet as CUDA graphs: launching its kernels one by one takes longer than they run."""
-
-    @torch.inference_mode()
-    def __init__(self, convnet: nn.Module, side: int, device: torch.device) -> None:
-        shape = (_RECORDED_BATCHES[-1], side, side, 3)
-        self._frames = torch.zeros(shape, dtype=torch.uint8, device=device)
-        self._convnet = convnet  # the graphs point into its weights
-        self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
-        with torch.cuda.device(device):
-            for size in _RECORDED_BATCHES:
-                convnet(self._frames[:size])  # cuDNN picks its kernels on the first call
-                graph = torch.cuda.CUDAGraph()
-                stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
-                with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-                    self._graphs[size] = graph, convnet(self._frames[:size])
-
-    def __call__(self, frames_rgb: Tensor) -> Tensor:
-        parts = []
-        for batch in torch.split(frames_rgb, len(self._frames)):
-            graph, features = self._graphs[min(n for n in self._graphs if n >= len(batch))]
-            self._frames[: len(batch)] = batch
-            graph.replay()
-            parts.append(features[: len(batch)].clone())
-        return torch.cat(parts)
+    """A GPU always gets its number, since each thread has a current one of its own."""
+    return torch.device(name) if name == "cpu" else torch.device("cuda", min(find_gpus(name)))
 
 
 class EncoderRunner:
-    def __init__(self, encoder: Encoder, device: str, settings: RuntimeSettings) -> None:
-        self._device = checked_device(device)
+    def __init__(
+        self,
+        encoder: Encoder,
+        device: str,
+        settings: RuntimeSettings,
+        batch_size: int | None = None,
+        load: Callable[[Encoder], nn.Module] = load_encoder,
+    ) -> None:
+        place = checked_device(device)
         self.precision = "f16" if settings.precision == "auto" else "f32"
         dtype = torch.float16 if self.precision == "f16" else torch.float32
-        module = load_encoder(encoder).to(self._device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        is_recorded = encoder.side and encoder.frames == "all" and self._device.type == "cuda"
-        self._module = _CudaGraphs(module, encoder.side, self._device) if is_recorded else module
-        self._joined = self._run if encoder.max_tokens else Batching(self._run)
+        module = load(encoder).to(place, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if place.type == "cuda":
+            batch_size = batch_size or _batch_size(encoder)
+            if encoder.side:
+                shape = (batch_size, encoder.side, encoder.side, 3)
+                module = fused_if_it_runs(module, torch.zeros(shape, dtype=torch.uint8).to(place))
+        # Texts come in too many lengths to keep a graph for each.
+        self._run = _runner(
+            lambda rows: [module(rows).float()], place, batch_size, encoder.side > 0
+        )
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        return self._joined(rows)[0]
+        return self._run(rows)[0]
+
+
+def load_lstm(
+    bundle: Bundle, device: str, search: Search | None = None, batch_size: int | None = None
+) -> BeamSearch:
+    place = checked_device(device)
+    if place.type == "cuda":
+        batch_size = batch_size or _SEARCHES_PER_BATCH
+    step = BeamStep(SentenceModel.from_arrays(bundle.part("lstm"))).to(place)
+    network = partial(
+        search_with_table, step, search or bundle.manifest.search, fixed_shapes=bool(batch_size)
+    )
+    run = _runner(network, place, batch_size, is_graph=True)
+
+    def write(contexts: np.ndarray, barred_phrases: np.ndarray) -> Beams:
+        size = (len(barred_phrases) // _BARRED_TABLE_STEP + 1) * _BARRED_TABLE_STEP
+        return Beams(*run(np.asarray(contexts, np.float32), barred_table(barred_phrases, size)))
+
+    return write
+
+
+def fused_if_it_runs(module: nn.Module, frames_rgb: Tensor) -> nn.Module:
+    """cuDNN lacks fused kernels for some GPUs and shapes, and says so only when it is called."""
+    fuse_convolutions(fused := copy.deepcopy(module))
+    try:
+        with torch.inference_mode():
+            fused(frames_rgb)
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        log.warning("running the ConvNet unfused, which is slower: %s", cause)
+        return module
+    return fused
+
+
+def _batch_size(encoder: Encoder) -> int:
+    if encoder.max_tokens:
+        return _TEXTS_PER_BATCH
+    return _FRAMES_PER_BATCH if encoder.frames == "all" else _SHOTS_PER_BATCH
+
+
+def _runner(
+    network: Network, device: torch.device, batch_size: int | None, is_graph: bool
+) -> Callable[..., Outputs]:
+    if batch_size:
+        return Batching(FixedBatches(network, device, batch_size, is_graph), batch_size)
 
     @torch.inference_mode()
-    def _run(self, rows: np.ndarray) -> Outputs:
-        return (self._module(torch.tensor(rows, device=self._device)).float().cpu().numpy(),)
+    def run_alone(*arrays: np.ndarray) -> Outputs:
+        outputs: Sequence[Tensor] = network(*map(torch.tensor, arrays))
+        return tuple(output.numpy() for output in outputs)
 
-
-def load_lstm(bundle: Bundle, device: str, search: Search | None = None) -> BeamSearch:
-    step = BeamStep(SentenceModel.from_arrays(bundle.part("lstm"))).to(checked_device(device))
-
-    @torch.inference_mode()
-    def run(barred_phrases: np.ndarray, contexts: np.ndarray) -> Outputs:
-        on_device = torch.tensor(contexts, device=device)
-        found = beam_search(step, search or bundle.manifest.search, on_device, barred_phrases)
-        return tuple(part.cpu().numpy() for part in found)
-
-    @lru_cache(16)
-    def joined(barred_phrases: bytes) -> Batching:
-        return Batching(partial(run, np.frombuffer(barred_phrases, np.uint64)))
-
-    return lambda contexts, barred_phrases: Beams(*joined(barred_phrases.tobytes())(contexts))
+    return run_alone
