@@ -78,6 +78,7 @@ BaseUrl = Annotated[
 Key = Annotated[SecretStr, pydantic.AfterValidator(_header_value)]
 Duration = Annotated[float, Field(gt=0, le=2_000_000)]  # Kafka counts milliseconds in 32 bits
 Device = Annotated[str, _matching(r"cpu|cuda(:\d+)?", "give cpu, cuda or cuda:N")]
+ServerDevice = Annotated[str, _matching(r"auto|cpu|cuda(:\d+)?", "give auto, cpu, cuda or cuda:N")]
 Weights = Annotated[dict[Reranker, FiniteFloat], NoDecode, pydantic.BeforeValidator(_split_pairs)]
 Pairs = Annotated[
     dict[
@@ -282,6 +283,12 @@ class PrepareSettings(ModelSettings, InferenceSettings):
     """`reelcap prepare`."""
 
 
+class GpuCheckSettings(GenerationSettings, ModelSettings, RuntimeSettings):
+    """`reelcap check-gpu`."""
+
+    device: Device = Field("cuda", description="cuda, cuda:N, or cpu to try the check itself")
+
+
 class TrainSettings(DecoderSettings, DeviceSettings):
     """`reelcap train`."""
 
@@ -304,6 +311,9 @@ class ServeSettings(
 ):
     """Triton's models"""
 
+    device: ServerDevice = Field(
+        "auto", description="cpu, cuda (every GPU), cuda:N, or auto: cuda if it works, else cpu"
+    )
     model_store: DirectoryPath | None = Field(
         None, description="A folder of further bundles, loaded when a worker asks for one"
     )

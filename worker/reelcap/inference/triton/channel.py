@@ -95,6 +95,16 @@ class Channel:
         except InferenceServerException as error:
             raise _failed(error) from None
 
+    def parameters_of(self, model: str) -> dict[str, str]:
+        """Reads a model's configuration, even while it is busy. An absent model has none."""
+        try:
+            config = self.client.get_model_config(model, client_timeout=_READY_SECONDS).config
+        except InferenceServerException as error:
+            if "unknown model" in str(error.message()):
+                return {}
+            raise _failed(error) from None
+        return {name: value.string_value for name, value in config.parameters.items()}
+
     def _answers_ping(self) -> bool:
         """Stands in for gRPC's keepalive, which servers and proxies punish if it is frequent."""
         try:

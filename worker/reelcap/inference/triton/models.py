@@ -19,7 +19,8 @@ from reelcap.bundles.method import Beams
 from reelcap.errors import DeploymentFault
 from reelcap.inference import known_answers
 from reelcap.inference.local import EncoderRunner, LocalEncoders, load_recogniser
-from reelcap.inference.triton import PREPARING
+from reelcap.inference.triton import CANNOT_LOAD, PREPARING
+from reelcap.inference.triton.backend import instance_device, read_input, refusal
 from reelcap.inference.triton.registry import BundleRegistry
 from reelcap.inference.triton.speech_reply import hypotheses_in, speech_tensors
 from reelcap.settings import ServeSettings
@@ -36,11 +37,8 @@ class _BatchingModel:
     """Joins the requests that can run together, and answers each on its own."""
 
     def initialize(self, arguments: dict[str, str]) -> None:
-        if np.lib.NumpyVersion(np.__version__) >= "2.0.0":
-            raise RuntimeError("under numpy 2 this backend reads zeros; install reelcap[serve]")
-        on_gpu = arguments["model_instance_kind"] == "GPU"
-        device = f"cuda:{arguments['model_instance_device_id']}" if on_gpu else "cpu"
-        self.load(device, ServeSettings.load())
+        self.load(instance_device(arguments), ServeSettings.load())
+        self._kinds = ThreadPoolExecutor(len(ENCODERS))
         self.self_test()
         self._tested_at = time.monotonic()
 
@@ -54,11 +52,14 @@ class _BatchingModel:
                 kind, rows = self.read(request, json.loads(request.parameters() or "{}"))
                 batches[kind][index] = rows
             except ValueError as error:
-                replies[index] = _refusal(error, triton.TritonError.INVALID_ARG)
+                replies[index] = refusal(error, triton.TritonError.INVALID_ARG)
             except DeploymentFault as error:
-                replies[index] = _refusal(error, triton.TritonError.NOT_FOUND)
-        for kind, batch in batches.items():
-            replies.update(zip(batch, self._answer(kind, list(batch.values())), strict=True))
+                replies[index] = refusal(error, triton.TritonError.NOT_FOUND)
+        # The kinds run side by side, since one frame for the second network fills only one core.
+        rows_by_kind = (list(batch.values()) for batch in batches.values())
+        answers = self._kinds.map(self._answer, batches, rows_by_kind)
+        for batch, answered in zip(batches.values(), answers, strict=True):
+            replies.update(zip(batch, answered, strict=True))
         return [replies[index] for index in range(len(requests))]
 
     def _answer(self, kind: Any, batch: list[np.ndarray]) -> list[Any]:
@@ -68,7 +69,7 @@ class _BatchingModel:
             if len(batch) > 1:  # One bad request must not fail the others.
                 return [reply for rows in batch for reply in self._answer(kind, [rows])]
             self._exit_if_broken()
-            return [_refusal(error, triton.TritonError.INTERNAL)]
+            return [refusal(error, triton.TritonError.INTERNAL)]
         cuts = np.cumsum([len(rows) for rows in batch[:-1]], dtype=int)
         by_request = zip(*(np.split(rows, cuts) for rows in outputs.values()), strict=True)
         return [triton.InferenceResponse(list(map(triton.Tensor, outputs, r))) for r in by_request]
@@ -105,7 +106,7 @@ class FrameEncoderModel(_BatchingModel):
             self._encoders.network(encoder).get()
 
     def read(self, request: Any, parameters: dict[str, Any]) -> tuple[Hashable, np.ndarray]:
-        encoder, frames = _asked_for(parameters, self._default), _input(request, "frames_rgb")
+        encoder, frames = _asked_for(parameters, self._default), read_input(request, "frames_rgb")
         if frames.shape[1:3] != (encoder.side, encoder.side):
             raise ValueError(f"{encoder.version} takes frames of {encoder.side} pixels a side")
         return _if_ready(self._encoders.network(encoder), encoder.version), frames
@@ -127,7 +128,9 @@ class TextEncoderModel(_BatchingModel):
 
     def read(self, request: Any, parameters: dict[str, Any]) -> tuple[Hashable, np.ndarray]:
         encoder = _asked_for(parameters, self._default)
-        return _if_ready(self._encoders.network(encoder), encoder.version), _input(request, "texts")
+        return _if_ready(self._encoders.network(encoder), encoder.version), read_input(
+            request, "texts"
+        )
 
     def run(self, kind: Callable[[list[str]], np.ndarray], rows: np.ndarray) -> Tensors:
         return {"vectors": kind([text.decode() for text in rows[:, 0]])}
@@ -145,7 +148,7 @@ class SpeechRecogniserModel(_BatchingModel):
         self._threads = ThreadPoolExecutor(usable_cores())
 
     def read(self, request: Any, parameters: dict[str, Any]) -> tuple[Hashable, np.ndarray]:
-        sounds = _input(request, "sound")  # of different lengths, so they join only as objects
+        sounds = read_input(request, "sound")  # of different lengths, so they join only as objects
         return _if_ready(self._recogniser, self._source), np.fromiter(sounds, object, len(sounds))
 
     def run(self, kind: Any, rows: np.ndarray) -> Tensors:
@@ -165,10 +168,10 @@ class CaptionerModel(_BatchingModel):
 
     def read(self, request: Any, parameters: dict[str, Any]) -> tuple[Hashable, np.ndarray]:
         version = parameters.get("bundle_version", self._registry.default_version)
-        contexts, width = _input(request, "contexts"), self._registry.get(version).context_width
+        contexts, width = read_input(request, "contexts"), self._registry.get(version).context_width
         if contexts.shape[1] != width or not np.isfinite(contexts).all():
             raise ValueError(f"each context must be {width} finite numbers")
-        return (version, _input(request, "barred_phrases")[0].tobytes()), contexts
+        return (version, read_input(request, "barred_phrases")[0].tobytes()), contexts
 
     def run(self, kind: tuple[str, bytes], rows: np.ndarray) -> Tensors:
         version, barred = kind
@@ -193,15 +196,7 @@ def _if_ready(network: Lazy[T], name: str) -> T:
     try:
         loaded = network.get_nowait()
     except Exception as error:
-        raise DeploymentFault(f"it cannot load {name}: {error}") from error
+        raise DeploymentFault(f"{CANNOT_LOAD} {name}: {error}") from error
     if loaded is None:
         raise DeploymentFault(f"{PREPARING} {name}")
     return loaded
-
-
-def _input(request: Any, name: str) -> np.ndarray:
-    return np.asarray(triton.get_input_tensor_by_name(request, name).as_numpy())
-
-
-def _refusal(error: Exception, code: Any) -> Any:
-    return triton.InferenceResponse(error=triton.TritonError(str(error), code))

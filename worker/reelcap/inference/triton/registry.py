@@ -8,7 +8,7 @@ from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.method import BeamSearch
 from reelcap.bundles.storage import MANIFEST_FILE
 from reelcap.errors import DeploymentFault, ReelcapError
-from reelcap.inference.known_answers import KnownSentence
+from reelcap.inference.known_answers import NOTHING_BARRED, KnownSentence
 from reelcap.inference.local import load_lstm
 from reelcap.inference.triton import NO_BUNDLE
 from reelcap.settings import SHIPPED_BUNDLES, ServeSettings
@@ -65,7 +65,8 @@ class BundleRegistry:
     def _add(self, folder: Path) -> str:
         bundle = Bundle.load(folder)
         if bundle.version not in self._loaded:
-            search = load_lstm(bundle, self._device, self._settings)
+            search = load_lstm(bundle, self._device, self._settings, check=False)
             known = KnownSentence(bundle)
+            known.check(search(known.contexts, NOTHING_BARRED))
             self._loaded[bundle.version] = LoadedBundle(search, bundle.context_width, known)
         return bundle.version
