@@ -27,6 +27,7 @@ _COMMANDS = {
     "genres": GenreCommandSettings,
     "worker": settings.WorkerSettings,
     "serve": settings.ServeSettings,
+    "check-gpu": settings.GpuCheckSettings,
     "train": settings.TrainSettings,
     "submit": settings.KafkaSettings,
 }

@@ -24,6 +24,7 @@ COMMANDS = {
     "tail": "print the workers' results",
     "replay": "send dead letters round again",
     "doctor": "check what a worker needs, and say how to mend it",
+    "check-gpu": "compare a GPU's answers with the CPU's, and time it",
     "train": "make a model bundle from captioned clips",
     "evaluate": "score a model on captioned clips",
     "genres": "tag transcripts with genres; train and score such models",
@@ -83,7 +84,7 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if name == chosen:
-            module = import_module(f"reelcap.cli.commands.{name}")
+            module = import_module(f"reelcap.cli.commands.{name.replace('-', '_')}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     return parser
