@@ -88,3 +88,9 @@ def test_the_kubernetes_manifests_are_valid_and_fit_the_commands(monkeypatch):
         command = pod["containers"][0]["args"]
         parsed = cli._parser(command[0]).parse_args(command)
     assert float(parsed.drain_seconds) + 5 < pod["terminationGracePeriodSeconds"]
+    (downloads,) = pod["volumes"]
+    size = downloads["ephemeral"]["volumeClaimTemplate"]["spec"]["resources"]["requests"]["storage"]
+    assert int(size.removesuffix("Gi")) * 2**30 > 2 * WorkerSettings().download_budget_bytes
+    serving = triton["spec"]["template"]["spec"]
+    assert "--device=cuda" in serving["containers"][0]["args"]
+    assert all(volume["emptyDir"]["sizeLimit"] for volume in serving["volumes"])

@@ -1,12 +1,11 @@
-# Set your image and addresses here, then: kubectl apply -k deploy/kubernetes
+# Set your images and addresses here, then: kubectl apply -k deploy/kubernetes
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [triton.yaml, worker.yaml, autoscaler.yaml]
 
-images:
-  - name: reelcap
-    newName: reelcap # built from the Dockerfile, and pushed to your registry
-    newTag: 0.1.0
+images: # Build them from the Dockerfile's targets worker and triton-gpu, and push them.
+  - { name: reelcap-worker, newName: reelcap-worker, newTag: 0.1.0 }
+  - { name: reelcap-triton-gpu, newName: reelcap-triton-gpu, newTag: 0.1.0 }
 
 configMapGenerator:
   - name: reelcap

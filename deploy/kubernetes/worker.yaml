@@ -22,7 +22,7 @@ spec: # autoscaler.yaml sets the replicas
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: worker
-          image: reelcap
+          image: reelcap-worker
           args: [worker, --metrics-host=0.0.0.0, --metrics-port=9464, --drain-seconds=45]
           envFrom:
             - configMapRef: { name: reelcap }
@@ -49,4 +49,12 @@ spec: # autoscaler.yaml sets the replicas
           volumeMounts:
             - { name: downloads, mountPath: /tmp }
       volumes:
-        - { name: downloads, emptyDir: {} }
+        # Downloads have no names, so the kubelet would not count them against an emptyDir's limit.
+        # A volume of its own cannot fill the node, and the worker sees how much of it is free.
+        - name: downloads
+          ephemeral:
+            volumeClaimTemplate:
+              spec:
+                accessModes: [ReadWriteOnce]
+                resources:
+                  requests: { storage: 20Gi } # It holds download_budget_bytes and one larger file.
