@@ -41,6 +41,8 @@ log = logging.getLogger(__name__)
 
 _COMMIT_EVERY_SECONDS = 0.25  # while clips run; an idle worker commits at once
 _BUSY_WAIT_SECONDS, _IDLE_WAIT_SECONDS = 0.1, 0.2
+# Behind a backlog the cores are better spent on clips, and a job that ends still wakes the loop.
+_BEHIND_COMMIT_SECONDS, _BEHIND_WAIT_SECONDS = 1.0, 0.3
 _PING_EVERY_SECONDS, _REPORT_EVERY_SECONDS = 10, 0.2
 _POLLS_PER_STEP = 4  # Reading ahead through a backlog must not keep results waiting.
 
@@ -52,8 +54,8 @@ class Worker:
     def __init__(self, settings: WorkerSettings, pipeline: Pipeline, health: Health) -> None:
         self._settings, self._health = settings, health
         self._handler = RecordHandler(pipeline, settings)
-        running = settings.max_running or pipeline.max_running
-        limits = Limits(running, settings.partition_window, settings.max_held_bytes)
+        self._max_running = settings.max_running or pipeline.max_running
+        limits = Limits(self._max_running, settings.partition_window, settings.max_held_bytes)
         self._in_flight = InFlight(self._handler, limits)
         self._sink = Transactions(settings, f"{settings.group_id}-{uuid.uuid4()}")
         self._protocol = GroupProtocol(wants_key_order=settings.ordering == "key")
@@ -62,6 +64,7 @@ class Worker:
         self._member_id = ""  # a new one means that we were evicted
         self._committed_at = self._answered_at = self._reported_at = time.monotonic()
         self._has_just_committed = False  # A commit may let more work start.
+        self._has_backlog = False  # At the last report, records were waiting for a slot.
         self._results, self._breaker = 0, CircuitBreaker(longest_seconds=2)
         self._outage = Outage("Kafka is back")
         self._service_outage = Outage("going on again")
@@ -105,6 +108,7 @@ class Worker:
 
     def _report(self, is_draining: bool) -> None:
         status, self._reported_at = self._in_flight.status(), time.monotonic()
+        self._has_backlog = status.waits.counts["slot"] > 0
         for pause in status.pauses:
             self._service_outage.report(f"paused: {pause}")
         if not (status.pauses or status.waits.counts["service"]):
@@ -125,6 +129,9 @@ class Worker:
                 consumer.ping()
                 self._kafka_answered()
 
+    def _is_behind(self) -> bool:
+        return self._has_backlog and self._in_flight.running() >= self._max_running
+
     def _connect(self) -> InputConsumer:
         if self._consumer is None:
             topics.check_fencing(self._settings)
@@ -144,7 +151,9 @@ class Worker:
         wait_seconds = 0 if self._has_just_committed else _IDLE_WAIT_SECONDS
         if self._group and self._in_flight.running() and not self._has_just_committed:
             wait_seconds = 0
-            self._handler.job_ended.wait(_BUSY_WAIT_SECONDS)
+            self._handler.job_ended.wait(
+                _BEHIND_WAIT_SECONDS if self._is_behind() else _BUSY_WAIT_SECONDS
+            )
         self._handler.job_ended.clear()
         self._has_just_committed = False
         wanted = set[int] if is_draining else self._in_flight.partitions_with_room
@@ -203,7 +212,8 @@ class Worker:
             self._group.member_id, lambda member: member not in members(), is_last
         )
         can_wait = self._in_flight.running() and not (commit.is_urgent or is_last)
-        is_early = time.monotonic() < self._committed_at + _COMMIT_EVERY_SECONDS
+        every_seconds = _BEHIND_COMMIT_SECONDS if self._is_behind() else _COMMIT_EVERY_SECONDS
+        is_early = time.monotonic() < self._committed_at + every_seconds
         if commit.checkpoints and not (can_wait and is_early):
             messages = commit.messages
             self._publish(messages, consumer.offsets(commit.checkpoints), self._group)
