@@ -96,7 +96,6 @@ def test_the_fused_convnet_gives_the_same_and_is_left_out_where_it_cannot_run(ca
 
 def test_a_graph_is_recorded_once_and_each_batch_waits_once(monkeypatch):
     cuda = create_autospec(torch.cuda)
-    cuda.current_stream.return_value = queue = create_autospec(torch.cuda.Stream, instance=True)
     cuda.stream.return_value = cuda.graph.return_value = cuda.device.return_value = (
         threading.RLock()
     )
@@ -115,7 +114,7 @@ def test_a_graph_is_recorded_once_and_each_batch_waits_once(monkeypatch):
     answers = [run([np.array([1, 2]), np.array([3])], []), run([np.array([5])], [])]
     assert [doubled.tolist() for (doubled,) in answers] == [[2, 4, 6], [10]]
     assert cuda.graph.call_count == 1
-    assert replay.call_count == queue.record_event().synchronize.call_count == 2
+    assert replay.call_count == cuda.Event.return_value.synchronize.call_count == 2
 
 
 def test_calls_that_come_during_a_batch_join_their_like_and_each_gets_its_own_rows():

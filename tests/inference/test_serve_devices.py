@@ -80,7 +80,7 @@ def test_each_model_is_pinned_to_its_gpus_and_the_teacher_comes_only_by_name(tmp
         }
 
     assert "teacher" not in configs("cpu", [], None)
-    on_gpus = configs("gpu", [1, 0], name := 'caf\u00e9 "x"')
+    on_gpus = configs("gpu", [1, 0], "/models/" + (name := 'caf\u00e9 "x"'))
     assert on_gpus["teacher"].parameters["teacher_model"].string_value == name
     assert on_gpus["frame_encoder"].instance_group[0].count == 2
     for (group,) in (config.instance_group for config in on_gpus.values()):

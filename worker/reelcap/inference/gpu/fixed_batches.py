@@ -36,7 +36,7 @@ class FixedBatches:
         with torch.cuda.device(self._device if self._is_cuda else -1):
             with _QUEUEING:
                 outputs = self._enqueue(staged)
-                finished = torch.cuda.current_stream().record_event() if self._is_cuda else None
+                finished = _mark_in_queue() if self._is_cuda else None
             if finished is not None:
                 finished.synchronize()
         return tuple(output.numpy() for output in outputs)
@@ -82,3 +82,10 @@ class FixedBatches:
             return outputs
 
         return replay
+
+
+def _mark_in_queue() -> torch.cuda.Event:
+    """A wait for this event sleeps. By default it would spin, on a core that decoders need."""
+    event = torch.cuda.Event(blocking=True)  # type: ignore[no-untyped-call]
+    event.record()
+    return event

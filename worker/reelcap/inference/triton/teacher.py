@@ -4,14 +4,13 @@ It learns from the pool which servers are up, but has connections of its own and
 back. So whatever befalls the teacher, no server is marked down and no clip is blamed.
 """
 
-from pathlib import PurePath
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from reelcap.errors import QuestionRefused, TeacherFailed, UsageError
-from reelcap.inference.teachers import Question, public_name
-from reelcap.inference.triton import CANNOT_LOAD, TEACHER
+from reelcap.inference.teachers import Question
+from reelcap.inference.triton import CANNOT_LOAD, TEACHER, teacher_name
 from reelcap.inference.triton.channel import CallFailed, Channel, Failure
 from reelcap.inference.triton.pool import ServerPool
 from reelcap.inference.triton.remote import RemoteServer
@@ -24,11 +23,8 @@ _HAS_IT_LOADED = Question("", ())
 
 class TritonTeacher:
     def __init__(self, pool: ServerPool, settings: WorkerSettings) -> None:
-        model = settings.teacher_model
-        assert model
-        # A path names a folder on the server, which this machine need not have.
-        self.name = PurePath(model).name if model.startswith(("/", "./")) else public_name(model)
-        self.concurrency = 1
+        assert settings.teacher_model
+        self.name, self.concurrency = teacher_name(settings.teacher_model), 1
         self._pool, self._settings = pool, settings
         self._channels = WeakKeyDictionary[RemoteServer, Channel]()
 
