@@ -23,7 +23,12 @@ spec: # autoscaler.yaml sets the replicas
       containers:
         - name: worker
           image: reelcap-worker
-          args: [worker, --metrics-host=0.0.0.0, --metrics-port=9464, --drain-seconds=45]
+          args:
+            - worker
+            - --metrics-host=0.0.0.0
+            - --metrics-port=9464
+            - --drain-seconds=45
+            - --max-running=16 # Clips wait for a GPU's batches, so more are needed to fill the cores.
           envFrom:
             - configMapRef: { name: reelcap }
             - secretRef: { name: reelcap, optional: true } # passwords, and AWS_* keys
