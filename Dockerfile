@@ -11,7 +11,7 @@ ENTRYPOINT ["reelcap"]
 # Users are given by number, so that Kubernetes can tell that they are not root.
 FROM base AS with-torch
 ARG INSTALL
-RUN --mount=target=/src $INSTALL '/src[gpu,serve,speech]'
+RUN --mount=target=/src $INSTALL '/src[gpu,serve,speech,teacher]'
 USER 1000
 
 # Triton's images hold their networks, so that no pod downloads any.

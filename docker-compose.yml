@@ -52,7 +52,7 @@ services:
     <<: *triton
     image: reelcap-triton-gpu
     build: { context: ., target: triton-gpu }
-    command: [serve, --host, 0.0.0.0]
+    command: [serve, --host, 0.0.0.0, --device, cuda]
     profiles: [gpu]
     networks:
       default:

@@ -81,10 +81,14 @@ def test_it_watches(reelcap, ffmpeg):
 @pytest.mark.parametrize(
     ("extra", "arguments"),
     [
+        ("train", ["train", SAMPLES, "--out=bundle"]),
         ("train", ["genres", "train", "talks.csv", "--out=bundle"]),
         ("train", ["genres", "evaluate", "talks.csv"]),
+        ("gpu", ["caption", CAT, "--device=cuda"]),
         ("speech", ["caption", CAT, "--speech"]),
         ("teacher", ["caption", CAT, "--teacher-model=a/teacher"]),
+        ("gpu", ["check-gpu"]),
+        ("serve", ["serve"]),
     ],
 )
 def test_what_needs_an_extra_says_so_in_one_line(reelcap, extra, arguments):
