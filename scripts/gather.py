@@ -56,9 +56,17 @@ def frame_at(media: bytes, seconds: float) -> Image.Image:
     return frame.to_image(**size, interpolation="BICUBIC").rotate(frame.rotation, expand=True)
 
 
-def write_clip(media: bytes, path: Path) -> None:
+def write_clip(
+    media: bytes,
+    path: Path,
+    start_seconds: float = 0,
+    seconds: float = CLIP_SECONDS,
+    crop: str = "iw:ih",
+) -> None:
+    """`crop` is as FFmpeg's filter takes it."""
     fit = f"'min({CLIP_SIDE},iw)':'min({CLIP_SIDE},ih)':force_original_aspect_ratio=decrease"
-    options = f"-t {CLIP_SECONDS} -an -vf scale={fit}:force_divisible_by=2,fps=25 -pix_fmt yuv420p"
+    filters = f"crop={crop}:exact=1,scale={fit}:force_divisible_by=2,fps=25"
+    options = f"-ss {start_seconds} -t {seconds} -an -vf {filters} -pix_fmt yuv420p"
     with tempfile.NamedTemporaryFile(buffering=0) as original:
         original.write(media)
         command = ["ffmpeg", "-v", "error", "-nostdin", "-i", original.name, *options.split()]

@@ -47,7 +47,8 @@ def test_a_bundle_runs_on_an_encoder_of_another_size_and_width(tmp_path, monkeyp
         monkeypatch.setitem(ENCODERS, encoder.version, encoder)
     dataset, model = Dataset.load(write_dataset(tmp_path, range(15))), tmp_path / "bundle"
     plan = Plan(encoders=(COLOURS, CLIP_VIT), epochs=20)
-    Trainer(plan, TrainSettings()).train(dataset, None, model)
+    trainer = Trainer(plan, TrainSettings())
+    trainer.save(trainer.learn(*trainer.read(dataset, None), model))
 
     clip = ClipEvent(clip_id="cat", uri=str(dataset.clips["still-0"]), include_embedding=True)
     with Captioner(model=model, labels="cat") as other:

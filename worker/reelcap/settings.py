@@ -289,7 +289,7 @@ class GpuCheckSettings(GenerationSettings, ModelSettings, RuntimeSettings):
     device: Device = Field("cuda", description="cuda, cuda:N, or cpu to try the check itself")
 
 
-class TrainSettings(DecoderSettings, DeviceSettings):
+class TrainSettings(TeacherSettings, DecoderSettings, DeviceSettings):
     """`reelcap train`."""
 
 

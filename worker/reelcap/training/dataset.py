@@ -19,7 +19,8 @@ Captions = dict[str, list[str]]  # by clip id
 _LEAST_HELD_BACK, _MOST_HELD_BACK = 5, 300
 _LAYOUT = (
     "a data set is a folder with the videos in clips/, and a captions.csv whose columns are "
-    "clip_id (a video's name without its suffix) and caption"
+    "clip_id (a video's name without its suffix) and caption; for videos with no captions, add "
+    "--from general --teacher-model NAME"
 )
 
 

@@ -10,12 +10,10 @@ from reelcap.bundles.captioner_bundle import Bundle, Confidence
 from reelcap.bundles.method import Reranker
 from reelcap.bundles.vocabulary import split_words
 from reelcap.captioning.features import Features
-from reelcap.captioning.generator import MAX_BATCH_SEGMENTS, SentenceGenerator
 from reelcap.captioning.rerankers import Scores, weighted_sum
-from reelcap.inference.torch_runtime import load_lstm
-from reelcap.settings import GenerationSettings
 from reelcap.training.caption_metrics import CiderD
 from reelcap.training.corpus import sentence_ids
+from reelcap.training.trials import default_generator, in_batches
 
 LEAST_CLIPS_TO_FIT = 100
 
@@ -62,18 +60,13 @@ class HeldBack:
     def __init__(
         self, bundle: Bundle, pooled: Features, captions: list[list[str]], device: str
     ) -> None:
-        defaults = GenerationSettings.model_construct()
-        generator = SentenceGenerator(bundle, load_lstm(bundle, device), defaults)
+        generator = default_generator(bundle, device)
         wanted = {*bundle.manifest.rerankers}
         if not bundle.manifest.method.concepts:  # These are the inputs of the fits below.
             wanted |= {*with_truth_weights(), *USUAL_CONFIDENCE.weights}
         references = [list(map(split_words, texts)) for texts in captions]
         cider_d, lexicon = CiderD(references), bundle.lexicon
-        written = (
-            sentences
-            for first in range(0, len(pooled), MAX_BATCH_SEGMENTS)
-            for sentences in generator.sentences(pooled[first : first + MAX_BATCH_SEGMENTS])
-        )
+        written = (each for batch in in_batches(pooled) for each in generator.sentences(batch))
         self._trials = []
         for sentences, texts, truth in zip(written, captions, references, strict=True):
             said = [lexicon.sentence(words).split() for words in sentences.words]

@@ -61,12 +61,12 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class _ClipFeatures:
-    """The clips of a data set that could be read."""
+class Examples:
+    """The first ids of `captions` have a row of features each. The rest are text alone."""
 
-    names: list[str]
-    frames: list[FrameFeatures]
+    captions: Captions
     pooled: Features
+    frames: list[FrameFeatures] = field(default_factory=list)  # Only neighbours need them.
 
 
 class Trainer:
@@ -76,73 +76,79 @@ class Trainer:
             plan = replace(plan, method=base.manifest.method, encoders=encoders)
         self._plan, self._settings = plan, settings
         self._device = checked_device(settings.device)
+        self._checkpoint: Path | None = None
         self.unread_clips = 0
 
-    def train(self, dataset: Dataset, kept_out: Dataset | None, out: Path) -> Manifest:
-        plan = self._plan
+    def read(self, dataset: Dataset, kept_out: Dataset | None) -> tuple[Examples, Examples | None]:
+        """Returns the examples to train on, and those to score on."""
         if kept_out and (shared := dataset.in_common(kept_out)):
             log.warning("%d videos are among those held back, so are not trained on", len(shared))
             dataset = dataset.only(dataset.captions.keys() - shared)
-        seen = self._extract(dataset)
-        if seen is None or len(seen.names) < 2:
+        seen, method = self._extract(dataset), self._plan.method
+        if seen is None or len(seen.pooled) < 2:
             raise UsageError("training needs at least two readable clips with captions")
-        unseen = self._extract(kept_out) if kept_out else None
+        if not (method.as_published or "second-neighbours" in method.channels):
+            seen = replace(seen, captions=seen.captions | dataset.captions)  # Text alone is enough.
+        return seen, self._extract(kept_out) if kept_out else None
 
-        captions = {name: dataset.captions[name] for name in seen.names}
-        if not (plan.method.as_published or "second-neighbours" in plan.method.channels):
-            captions |= dataset.captions  # text alone is enough
-        checkpoint = self._checkpoint(captions, seen)
+    def learn(self, seen: Examples, unseen: Examples | None, out: Path) -> Bundle:
+        """Returns a bundle that is not yet saved."""
+        plan, self._checkpoint = self._plan, self._checkpoint_for(seen)
         learn = self._learn_concepts if plan.method.concepts else self._learn_neighbours
-        manifest, arrays = learn(captions, seen, checkpoint)
+        manifest, arrays = learn(seen, self._checkpoint)
         manifest.feature_version, manifest.second_feature_version = (
             e.version for e in plan.encoders
         )
-        manifest.training |= {"videos": len(captions), "clips": len(seen.names), "seed": plan.seed}
+        sizes = {"videos": len(seen.captions), "clips": len(seen.pooled)}
+        manifest.training |= {**sizes, "seed": plan.seed}
         if plan.base:
             manifest.training["base"] = plan.base.version
-        if kept_out and unseen:
-            references = {name: kept_out.captions[name] for name in unseen.names}
-            manifest = self._tuned(Bundle(out, "", manifest, arrays), unseen.pooled, references)
-            if not plan.keep_worse:
-                _refuse_if_worse(manifest)
-        save_bundle(out, manifest, arrays)
-        checkpoint.unlink(missing_ok=True)
-        return manifest
+        if unseen:
+            manifest = self._tuned(
+                Bundle(out, "", manifest, arrays), unseen.pooled, unseen.captions
+            )
+        return Bundle(out, "", manifest, arrays)
 
-    def _extract(self, dataset: Dataset) -> _ClipFeatures | None:
+    def save(self, bundle: Bundle) -> None:
+        if not self._plan.keep_worse:
+            _refuse_if_worse(bundle.manifest)
+        save_bundle(bundle.folder, bundle.manifest, bundle.arrays)
+        if self._checkpoint:
+            self._checkpoint.unlink(missing_ok=True)
+        made = Bundle.load(bundle.folder).version
+        log.info("made the bundle %s; use it with REELCAP_MODEL=%s", made, bundle.folder)
+
+    def _extract(self, dataset: Dataset) -> Examples | None:
         encoders = self._plan.encoders[: 1 + self._plan.needs_second_feature]
         found = clip_features(dataset.clips, encoders, self._settings)
         self.unread_clips += len(dataset.clips) - len(found)
         if not found:
             return None
         by_encoder = list(zip(*found.values(), strict=True))
-        return _ClipFeatures([*found], [*by_encoder[0]], Features(*map(pool, by_encoder)))
+        captions = {name: dataset.captions[name] for name in found}
+        return Examples(captions, Features(*map(pool, by_encoder)), [*by_encoder[0]])
 
-    def _checkpoint(self, captions: Captions, seen: _ClipFeatures) -> Path:
+    def _checkpoint_for(self, seen: Examples) -> Path:
         """Names the file for all that the LSTM depends on, so that only the same job resumes it."""
         plan = self._plan
-        job = (captions, plan.method, plan.base and plan.base.version, plan.epochs, plan.seed)
+        job = (seen.captions, plan.method, plan.base and plan.base.version, plan.epochs, plan.seed)
         digest = hashlib.sha256(
             repr([job, plan.categories, plan.concept_data, version("reelcap")]).encode()
         )
         digest.update(seen.pooled.first.tobytes())
         return self._settings.cache_dir / "training" / f"{digest.hexdigest()}.checkpoint"
 
-    def _learn_concepts(
-        self, captions: Captions, seen: _ClipFeatures, checkpoint: Path
-    ) -> tuple[Manifest, Arrays]:
+    def _learn_concepts(self, seen: Examples, checkpoint: Path) -> tuple[Manifest, Arrays]:
         plan, base = self._plan, self._plan.base
         means = _feature_means(seen.pooled, base.part("means") if base else {})
         texts = TextVectors(plan.encoders[1].require_text_tower(), self._settings)
         centred = centre(seen.pooled, means)
-        learner = ConceptLearner(captions, centred, plan.concept_data, base, texts, plan.seed)
+        learner = ConceptLearner(seen.captions, centred, plan.concept_data, base, texts, plan.seed)
         manifest, arrays = learner.learn(plan.epochs, checkpoint, self._device)
         return manifest, {**arrays, **nest({"means": means})}
 
-    def _learn_neighbours(
-        self, captions: Captions, seen: _ClipFeatures, checkpoint: Path
-    ) -> tuple[Manifest, Arrays]:
-        plan = self._plan
+    def _learn_neighbours(self, seen: Examples, checkpoint: Path) -> tuple[Manifest, Arrays]:
+        plan, captions = self._plan, seen.captions
         base = plan.base.arrays if plan.base else {}
         sentences = [split_words(text) for texts in captions.values() for text in texts]
         words = WordList(sentences, plan.base.manifest if plan.base else None)
@@ -215,6 +221,16 @@ class Trainer:
             manifest.confidence = trials.fit_confidence(manifest.rerankers)
             manifest.training["fitted_on_clips"] = len(references)
         return manifest
+
+
+def score_line(bundle: Bundle) -> str:
+    facts = bundle.manifest.training
+    if "held_back_clips" not in facts:
+        return "no clips were held back, so there is no score"
+    line = f"CIDEr-D {facts['held_back_cider_d']} on {facts['held_back_clips']} held-back clips"
+    if "base_cider_d" in facts:
+        line += f", against {facts['base_cider_d']} before fine-tuning"
+    return line
 
 
 def _refuse_if_worse(manifest: Manifest) -> None:

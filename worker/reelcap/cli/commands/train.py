@@ -1,26 +1,29 @@
 import argparse
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
 from pydantic import ValidationError
 
-from reelcap.bundles.captioner_bundle import Bundle, Manifest
+from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.encoders import CLIP_RESNET, CLIP_VIT, SIGLIP
 from reelcap.bundles.method import PAPER_CHANNELS, Channel, Embedding, Method
 from reelcap.bundles.storage import check_room_for_bundle
-from reelcap.cli import flags
+from reelcap.cli import flags, teaching
 from reelcap.errors import UsageError
 from reelcap.settings import TrainSettings, bundle_folder
 from reelcap.training.concepts.tables import ConceptData
 from reelcap.training.dataset import Dataset, read_categories
 from reelcap.util.display import explain
+from reelcap.util.extras import require_extra
 
 log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="DIR", help="holds clips/ and captions.csv")
+    layouts = "holds clips/ and captions.csv; with --teacher-model or --labels, any videos"
+    parser.add_argument("folder", type=Path, metavar="DIR", help=layouts)
     parser.add_argument("--out", type=Path, required=True, metavar="BUNDLE", help="a new folder")
     parser.add_argument("--overwrite", action="store_true", help="replace a bundle that is there")
     parser.add_argument(
@@ -37,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     usual_epochs = "default: 7 or 8, or 2 or 3 with --from; more if few captions"
     parser.add_argument("--epochs", type=flags.positive_int, help=usual_epochs)
     parser.add_argument("--seed", type=flags.positive_int, default=1, help="default: 1")
+    teaching.add_arguments(parser)
 
     method = parser.add_argument_group("method", "kept in the bundle; not with --from")
     method.add_argument(
@@ -71,21 +75,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    require_extra("train", "`reelcap train`")
     settings = flags.given_settings(arguments, TrainSettings)
     method, base = _method(arguments), _base(arguments)
     if arguments.categories and "categories" not in method.channels:
         raise UsageError("--categories needs the channel categories in --channels")
-    categories = read_categories(arguments.categories) if arguments.categories else {}
-    dataset, held_back = _datasets(arguments.folder, arguments.held_back, bool(base))
-    if arguments.categories and not categories.keys() & dataset.clips.keys():
-        raise UsageError(f"no clip_id in {arguments.categories} is that of a clip to train on")
-    concept_data = ConceptData()
-    if (base.manifest.method if base else method).concepts:
-        labels = arguments.folder / "labels.csv"
-        concept_data = ConceptData.load(arguments.concepts, labels, arguments.judgements)
-    check_room_for_bundle(arguments.out, arguments.overwrite)
 
-    from reelcap.training.train import Plan, Trainer
+    from reelcap.training.train import Plan, Trainer, score_line
 
     plan = Plan(
         method,
@@ -93,15 +89,26 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.epochs,
         arguments.seed,
         arguments.second_feature,
-        categories,
+        read_categories(arguments.categories) if arguments.categories else {},
         (CLIP_RESNET, SIGLIP if method.concepts else CLIP_VIT),
-        concept_data,
-        arguments.keep_worse,
+        keep_worse=arguments.keep_worse,
     )
+    if teaching.is_wanted(arguments, settings):
+        return teaching.run(arguments, plan, settings)
+    dataset, held_back = _datasets(arguments.folder, arguments.held_back, bool(base))
+    if arguments.categories and not plan.categories.keys() & dataset.clips.keys():
+        raise UsageError(f"no clip_id in {arguments.categories} is that of a clip to train on")
+    if has_concepts := (base.manifest.method if base else method).concepts:
+        tables = (arguments.concepts, arguments.folder / "labels.csv", arguments.judgements)
+        plan = replace(plan, concept_data=ConceptData.load(*tables))
+    check_room_for_bundle(arguments.out, arguments.overwrite)
+
     trainer = Trainer(plan, settings)
-    _report_score(trainer.train(dataset, held_back, arguments.out))
-    version = Bundle.load(arguments.out).version
-    log.info("made the bundle %s; use it with REELCAP_MODEL=%s", version, arguments.out)
+    seen, unseen = trainer.read(dataset, held_back)
+    trainer.save(bundle := trainer.learn(seen, unseen, arguments.out))
+    if not ("fitted_on_clips" in bundle.manifest.training or has_concepts):
+        log.info("confidence is not fitted to your clips: that takes 100 new ones held back")
+    (print if unseen else log.info)(score_line(bundle))
     return int(trainer.unread_clips > 0)
 
 
@@ -145,16 +152,3 @@ def _datasets(
     if held_back is None:
         return dataset.split(is_fine_tuning)
     return dataset, None if held_back == "none" else Dataset.load(Path(held_back))
-
-
-def _report_score(manifest: Manifest) -> None:
-    facts = manifest.training
-    if not ("fitted_on_clips" in facts or manifest.method.concepts):
-        log.info("confidence is not fitted to your clips: that takes 100 new ones held back")
-    if "held_back_clips" not in facts:
-        log.info("no clips were held back, so there is no score")
-        return
-    line = f"CIDEr-D {facts['held_back_cider_d']} on {facts['held_back_clips']} held-back clips"
-    if "base_cider_d" in facts:
-        line += f", against {facts['base_cider_d']} before fine-tuning"
-    print(line)

@@ -127,22 +127,26 @@ class Report:
         self._cards.append(_Card(result, pictures, references, sources))
 
     def save(self, scores: Mapping[str, float] = {}) -> None:
-        environment = jinja2.Environment(
-            loader=jinja2.PackageLoader("reelcap.cli.report", "."),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
-        environment.filters["clock"] = lambda time: clock_in_seconds(time).removeprefix("00:")
-        page = environment.get_template("page.html").render(cards=self._cards, scores=scores)
-        write_atomically({self._path.resolve(): page.encode()})
+        write_page(self._path, "page.html", cards=self._cards, scores=scores)
 
     def close(self) -> None:
         self._cancelled.set()
         self._threads.shutdown(cancel_futures=True)
         self._decoders.close()
+
+
+def write_page(path: Path, template: str, **values: object) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("reelcap.cli.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    environment.filters["clock"] = lambda time: clock_in_seconds(time).removeprefix("00:")
+    page = environment.get_template(template).render(values)
+    write_atomically({path.resolve(): page.encode()})
 
 
 def _check_free(path: Path, overwrite: bool) -> None:
