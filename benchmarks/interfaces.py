@@ -28,7 +28,7 @@ class Library:
         return [result.caption for result in self._captioner.caption_many(paths)]
 
     def forget(self) -> None:
-        self._captioner._engine().pipeline._store = MemoryStore()
+        self._captioner._engine().pipeline._stages._store = MemoryStore()
 
 
 @dataclass
@@ -69,6 +69,16 @@ def running_worker(media_root: Path, stride: int | None = None) -> Iterator[Work
         for _ in range(10):  # the JVM compiles as it goes
             worker(10 * WARM_UP)
         yield worker
+
+
+def core_seconds() -> float:
+    """Of this process and its decoders, also those that have ended."""
+    process = psutil.Process()
+    total = sum(process.cpu_times()[:4])
+    for child in process.children():
+        with suppress(psutil.Error):
+            total += sum(child.cpu_times()[:2])
+    return total
 
 
 def peak_kb(process: psutil.Process) -> dict[int, int]:

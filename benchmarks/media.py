@@ -2,13 +2,13 @@
 
 import math
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reelcap.settings import RuntimeSettings
 from reelcap.sources.folders import video_files
 
-_SHOT_SECONDS = 5
+_USUAL_SHOT_SECONDS = 5
 _FPS = 25
 _ENCODERS = {
     "h264": "-c:v libx264 -preset veryfast",
@@ -23,6 +23,33 @@ def ffmpeg(*arguments: object) -> None:
     subprocess.run(["ffmpeg", "-v", "error", "-y", *map(str, arguments)], check=True)
 
 
+def _kept(name: str) -> Path:
+    path = RuntimeSettings().cache_dir / "benchmarks" / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def _width(height: int) -> int:
+    return height * 16 // 18 * 2
+
+
+def _bit_rate(height: int) -> list[object]:
+    return ["-b:v", round(_BITS_PER_PIXEL * _width(height) * height * _FPS)]
+
+
+def with_key_frames(clip: Path, height: int | None = None, seconds: int | None = None) -> Path:
+    """Encodes a clip again with a key frame every 2 s, at its own size unless a height is given."""
+    target = _kept(f"key-2s/{clip.parent.parent.name}-{clip.stem}-{height}-{seconds}.mp4")
+    if not target.exists():
+        filters = f"fps={_FPS}" + (f",scale={_width(height)}:{height},setsar=1" if height else "")
+        options = [*_ENCODERS["h264-key-2s"].split(), *(_bit_rate(height) if height else [])]
+        options += ["-t", seconds] if seconds else []
+        unfinished = target.with_suffix(".unfinished.mp4")
+        ffmpeg("-i", clip, "-vf", filters, "-an", *options, unfinished)
+        unfinished.rename(target)
+    return target
+
+
 @dataclass(frozen=True)
 class Video:
     height: int
@@ -30,19 +57,18 @@ class Video:
     seconds: int
     is_still: bool = False
     distinct_seconds: int = 10  # a longer video repeats
+    shot_seconds: int = _USUAL_SHOT_SECONDS
 
     def __str__(self) -> str:
-        return f"{self.height}p {self.codec} {self.seconds} s{' still' * self.is_still}"
+        name = f"{self.height}p {self.codec} {self.seconds} s{' still' * self.is_still}"
+        return name + " long shots" * (self.shot_seconds > _USUAL_SHOT_SECONDS)
 
     def cut_from(self, clips: Path) -> Path:
-        folder = RuntimeSettings().cache_dir / "benchmarks"
-        target = folder / f"{self} {self.distinct_seconds}.mp4".replace(" ", "-")
+        target = _kept(f"{self} {self.distinct_seconds}.mp4".replace(" ", "-"))
         if not target.exists():
-            folder.mkdir(parents=True, exist_ok=True)
             unfinished = target.with_suffix(".unfinished.mp4")
             if self.seconds > self.distinct_seconds:
-                length = self.distinct_seconds
-                part = Video(self.height, self.codec, length, self.is_still, length).cut_from(clips)
+                part = replace(self, seconds=self.distinct_seconds).cut_from(clips)
                 ffmpeg("-stream_loop", -1, "-i", part, "-t", self.seconds, "-c", "copy", unfinished)
             else:
                 self._encode(clips, unfinished)
@@ -50,15 +76,14 @@ class Video:
         return target
 
     def _encode(self, clips: Path, target: Path) -> None:
-        width, shots = self.height * 16 // 18 * 2, math.ceil(self.seconds / _SHOT_SECONDS)
+        width, shots = _width(self.height), math.ceil(self.seconds / self.shot_seconds)
         sharpest = sorted(video_files(clips), key=lambda path: -path.stat().st_size)[:shots]
         inputs = [word for clip in sharpest for word in ("-stream_loop", 5, "-i", clip)]
         motion = "trim=end_frame=1,loop=-1:1," if self.is_still else ""
-        shape = f"{motion}setpts=N/{_FPS}/TB,fps={_FPS},trim=0:{_SHOT_SECONDS}"
+        shape = f"{motion}setpts=N/{_FPS}/TB,fps={_FPS},trim=0:{self.shot_seconds}"
         shape += f",scale={width}:{self.height},setsar=1"
         graph = "".join(f"[{n}:v]{shape}[v{n}];" for n in range(shots))
         graph += "".join(f"[v{n}]" for n in range(shots)) + f"concat={shots}"
-        bit_rate = round(_BITS_PER_PIXEL * width * self.height * _FPS)
-        rate = ["-crf", 20] if self.is_still else ["-b:v", bit_rate]
+        rate = ["-crf", 20] if self.is_still else _bit_rate(self.height)
         options = [*_ENCODERS[self.codec].split(), *rate, "-an", "-t", self.seconds]
         ffmpeg(*inputs, "-filter_complex", graph, *options, target)

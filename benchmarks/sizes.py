@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -20,7 +21,15 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the reelcap command doe
 import psutil
 
 from benchmarks import report
-from benchmarks.interfaces import WARM_UP, Library, Worker, peak_mb, run_command, running_worker
+from benchmarks.interfaces import (
+    WARM_UP,
+    Library,
+    Worker,
+    core_seconds,
+    peak_mb,
+    run_command,
+    running_worker,
+)
 from benchmarks.media import Video, ffmpeg
 from harness.services import REELCAP
 from reelcap.settings import RuntimeSettings
@@ -30,6 +39,7 @@ VIDEOS = [
     Video(240, "h264", 2),
     Video(240, "h264", 10),
     Video(240, "h264", 1800, distinct_seconds=120),
+    Video(240, "h264", 1800, distinct_seconds=120, shot_seconds=30),
     Video(720, "h264", 10),
     Video(720, "hevc", 10),
     Video(1080, "h264", 10),
@@ -49,17 +59,21 @@ def seconds_of(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def core_seconds() -> float:
-    """Of this process and its decoders."""
-    total, process = 0.0, psutil.Process()
-    for member in [process, *process.children()]:
-        with suppress(psutil.Error):
-            total += sum(member.cpu_times()[:2])
-    return total
-
-
 def medians(rounds: list[dict[str, float]]) -> dict[str, float]:
     return {name: round(statistics.median(row[name] for row in rounds), 3) for name in rounds[0]}
+
+
+def peak_pss_mb(process: psutil.Process, work: Callable[[], object]) -> int:
+    """Counts once the pages that processes share, as a container's limit does."""
+    peak = 0
+    with ThreadPoolExecutor(1) as thread:
+        outcome = thread.submit(work)
+        while wait([outcome], 0.02).not_done:
+            with suppress(psutil.Error):
+                members = [process, *process.children()]
+                peak = max(peak, sum(each.memory_full_info().pss for each in members))
+    outcome.result()
+    return peak >> 20
 
 
 def one_round(path: Path, library: Library, worker: Worker) -> dict[str, float]:
@@ -75,18 +89,20 @@ def one_round(path: Path, library: Library, worker: Worker) -> dict[str, float]:
     return row
 
 
-def time_videos(clips: Path, repeats: int) -> dict[str, object]:
-    paths = {video: video.cut_from(clips) for video in VIDEOS}
+def time_videos(videos: list[Video], clips: Path, repeats: int) -> dict[str, object]:
+    paths = {video: video.cut_from(clips) for video in videos}
     library, figures = Library(), {}
     library(WARM_UP)
-    with running_worker(paths[VIDEOS[0]].parent) as worker:
+    with running_worker(paths[videos[0]].parent) as worker:
         for video, path in paths.items():
             rounds = repeats if video.seconds <= 10 else 1
             row = medians([one_round(path, library, worker) for _ in range(rounds)])
             seconds, command_mb = run_command(REELCAP, "caption", path)
             worker.forget()
-            worker([path, path] if video.seconds <= 10 else [])  # both of its decoders at work
-            memory = {"command_mb": command_mb, "worker_mb_so_far": peak_mb(worker.replica)}
+            memory = {"command_mb": command_mb}
+            if video.seconds <= 10:  # Two at once give both of its decoders work.
+                memory["worker_pss_mb"] = peak_pss_mb(worker.replica, partial(worker, [path, path]))
+            memory["worker_mb_so_far"] = peak_mb(worker.replica)
             figures[str(video)] = {**row, "command": round(seconds, 2), **memory}
     return figures
 
@@ -120,13 +136,26 @@ def time_training(folder: Path) -> tuple[float, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="clips/ to cut videos from, and to evaluate")
-    parser.add_argument("training", type=Path, help="holds clips/ and captions.csv to train on")
+    parser.add_argument(
+        "training", type=Path, nargs="?", help="holds clips/ and captions.csv to train on"
+    )
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        choices=[*map(str, VIDEOS)],
+        metavar="VIDEO",
+        help='such as "2160p hevc 4 s"; nothing else is timed',
+    )
     parser.add_argument("--repeats", type=int, default=5, help="of each short video")
     arguments = parser.parse_args()
-    figures = {
-        "videos": time_videos(arguments.folder / "clips", arguments.repeats),
-        "start_up": time_start_up(arguments.repeats),
-    }
+    if not (arguments.only or arguments.training):
+        parser.error("give a folder to train on, or --only")
+    videos = [video for video in VIDEOS if not arguments.only or str(video) in arguments.only]
+    figures = {"videos": time_videos(videos, arguments.folder / "clips", arguments.repeats)}
+    if arguments.only:
+        report.save("sizes_chosen", figures)
+        return
+    figures["start_up"] = time_start_up(arguments.repeats)
     for name, (seconds, megabytes) in {
         "evaluate": run_command(REELCAP, "evaluate", arguments.folder),
         "train": time_training(arguments.training),

@@ -17,16 +17,22 @@ from tests.frames import decode
 BUDGET = DecoderSettings().decoding_budget_bytes
 
 
-def admitted(costs):
+def admitted(costs, decoders=2):
     running = []
     for cost in costs:
-        running += [cost] * (not cost.why_no_room(running, 2, BUDGET))
+        running += [cost] * (not cost.why_no_room(running, decoders, BUDGET))
     return running
 
 
 def test_8k_clips_stay_within_the_budget_and_leave_room_for_small_ones():
     large, small = Cost.of(7680 * 4320, 25, 2), Cost.of(1920 * 1080, 30, 10)
-    assert admitted([large] * 14 + [small]) == [large, large, small]
+    assert admitted([large] * 14 + [small], 16) == [large, large, small]
+
+
+def test_4k_clips_get_two_cores_each():
+    large, small = Cost.of(3840 * 2160, 25, 2), Cost.of(2560 * 1440, 30, 10)
+    assert admitted([large, large, small]) == [large, small]
+    assert admitted([large] * 3, decoders=4) == [large] * 2
 
 
 def test_a_video_beyond_the_budget_still_runs_alone():

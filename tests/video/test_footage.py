@@ -188,3 +188,11 @@ def test_a_few_damaged_packets(check, ffmpeg):
         data[place : place + 12] = random.Random(place).randbytes(12)
     clip.write_bytes(data)
     assert "damaged" in check(clip, levels=3).warnings[0]
+
+
+def test_pixels_are_not_square_where_only_the_stream_says_so(pool, ffmpeg):
+    clip = ffmpeg("-vf scale=200:200,setsar=2", "wide.mp4")
+    clip.write_bytes(clip.read_bytes().replace(b"pasp", b"free"))
+    for keyframes_only in (False, True):
+        facts = decode(pool, clip, keyframes_only=keyframes_only)[1]
+        assert (facts.width, facts.height) == (400, 200)

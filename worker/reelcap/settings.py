@@ -152,6 +152,9 @@ class DecoderSettings(Settings):
     """Decoding"""
 
     decoders: PositiveInt | None = Field(None, description="Decoder processes (default: cores)")
+    decoder_device: Device = Field(
+        "cpu", description="cuda or cuda:N decodes large H.264 and HEVC with NVDEC"
+    )
     decoder_stall_seconds: Duration = Field(
         30, description="A decoder that makes no progress for this long is killed"
     )

@@ -10,21 +10,23 @@ from PIL import Image
 from reelcap.bundles.encoders import Encoder
 from reelcap.metrics import timed
 from reelcap.pipeline.blank_frames import is_blank
+from reelcap.pipeline.shot_groups import FrameFeatures, ShotGroup
 from reelcap.sources.opener import Media
-from reelcap.util.arrays import unit
 from reelcap.util.jobs import Job
 from reelcap.video.decoder_pool import DecoderPool
 from reelcap.video.protocol import FrameChunk, Sampling, Shot, VideoFacts
 
+__all__ = ["FeatureExtractor", "FrameFeatures", "detail_for"]
 
-@dataclass(frozen=True)
-class FrameFeatures:
-    features: np.ndarray  # (frames, feature)
-    weights: np.ndarray  # (frames,), the samples that each stands for, or 0 if it is blank
+_DETAIL_BESIDE_TYPICAL = 0.09
+_GROUPS_PER_CALL = 4  # One frame alone would leave the other cores idle.
 
-    def weighted_sum(self) -> np.ndarray:
-        """-> (feature,). The sums of a shot's chunks add up to that of the shot."""
-        return np.asarray((unit(self.features) * self.weights[:, None]).sum(0))
+OnFeatures = Callable[[Encoder, Shot, FrameFeatures], None]
+
+
+def detail_for(encoders: Sequence[Encoder]) -> float:
+    """Where a strong encoder sees a typical frame, the ConvNet's further frames add little."""
+    return _DETAIL_BESIDE_TYPICAL if any(each.frames == "typical" for each in encoders) else 1.0
 
 
 @dataclass(frozen=True)
@@ -39,27 +41,47 @@ class FeatureExtractor:
         sampling: Sampling,
         encoders: Sequence[Encoder],
         job: Job[Any],
-        on_features: Callable[[Encoder, Shot, FrameFeatures], None],
+        on_features: OnFeatures,
     ) -> VideoFacts:
         """Hands over each chunk with its shot, so that no frame need be kept."""
+
+        costly = [encoder for encoder in encoders if encoder.frames != "all"]
+        longest_seconds = 0 if sampling.every_sample else sampling.max_shot_seconds
+        groups: list[ShotGroup] = []
 
         def encode(chunk: FrameChunk) -> None:
             job.yield_turn()
             features = self._encode(chunk.frames_rgb, self.convnet)
             weights = chunk.weights * ~is_blank(chunk.frames_rgb, features, self.convnet)
-            for encoder in encoders:
-                frames = FrameFeatures(features, weights)
-                if encoder != self.convnet:
-                    rows, shares = _rows_for(encoder, frames)
-                    frames = FrameFeatures(self._encode(chunk.frames_rgb[rows], encoder), shares)
-                on_features(encoder, chunk.shot, frames)
+            for encoder in (encoder for encoder in encoders if encoder not in costly):
+                is_done = encoder == self.convnet
+                its = features if is_done else self._encode(chunk.frames_rgb, encoder)
+                on_features(encoder, chunk.shot, FrameFeatures(its, weights))
+            frames = FrameFeatures(features, weights)
+            if not (groups and groups[-1].takes(chunk, frames)):
+                if len(groups) == _GROUPS_PER_CALL:
+                    self._encode_groups(groups, costly, on_features)
+                    groups.clear()
+                groups.append(ShotGroup(chunk, frames, longest_seconds))
 
         def advance(position_seconds: float) -> None:
             job.position_seconds = position_seconds
             job.yield_turn()
 
         with timed("decode"):
-            return self.decoders.decode(media.file, sampling, job.cancelled, encode, advance)
+            facts = self.decoders.decode(media.file, sampling, job.cancelled, encode, advance)
+        self._encode_groups(groups, costly, on_features)
+        return facts
+
+    def _encode_groups(
+        self, groups: list[ShotGroup], encoders: Sequence[Encoder], on_features: OnFeatures
+    ) -> None:
+        for encoder in encoders:
+            pictures = np.stack([group.picture_for(encoder) for group in groups])
+            for group, feature in zip(groups, self._encode(pictures, encoder), strict=True):
+                for chunk, frames in group.members:
+                    weight = frames.weights.sum(keepdims=True)
+                    on_features(encoder, chunk.shot, FrameFeatures(feature[None], weight))
 
     def _encode(self, frames_rgb: np.ndarray, encoder: Encoder) -> np.ndarray:
         if frames_rgb.shape[1] != encoder.side:  # Frames are decoded at the ConvNet's size.
@@ -67,17 +89,3 @@ class FeatureExtractor:
             frames_rgb = np.stack([np.asarray(Image.fromarray(f).resize(size)) for f in frames_rgb])
         with timed("convnet"):
             return self.encode_frames(frames_rgb, encoder)
-
-
-def _rows_for(encoder: Encoder, by_convnet: FrameFeatures) -> tuple[np.ndarray, np.ndarray]:
-    """Picks an encoder's frames from those that are not blank, and weighs them."""
-    weights = by_convnet.weights
-    if encoder.frames == "all":
-        return np.arange(len(weights)), weights
-    if encoder.frames == "middle":
-        scores = weights.cumsum() > weights.sum() / 2
-    else:
-        scores = np.where(
-            weights > 0, unit(by_convnet.features) @ by_convnet.weighted_sum(), -np.inf
-        )
-    return scores.argmax(keepdims=True), weights.sum(keepdims=True)

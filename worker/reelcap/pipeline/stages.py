@@ -18,7 +18,7 @@ from reelcap.inference import Inference
 from reelcap.inference.teachers import Teacher
 from reelcap.messages import CaptionEvent, ClipEvent, Result
 from reelcap.metrics import timed
-from reelcap.pipeline.features import FeatureExtractor, FrameFeatures
+from reelcap.pipeline.features import FeatureExtractor, FrameFeatures, detail_for
 from reelcap.pipeline.genre_stage import GenreStage
 from reelcap.pipeline.results import Candidates, ResultMaker, max_segment_seconds
 from reelcap.pipeline.scenes import Scene, find_scenes
@@ -98,6 +98,8 @@ class Stages:
             settings.every_sample,
             max_segment_seconds(event, settings),
             settings.keyframes_only if keyframes_only is None else keyframes_only,
+            detail_for(self._encoders),
+            settings.decoder_device,
         )
 
     def _analyse(

@@ -18,7 +18,7 @@ from reelcap.bundles.encoders import Encoder
 from reelcap.bundles.vocabulary import split_words
 from reelcap.errors import BadClip, TryAgain
 from reelcap.inference.local import LocalEncoders
-from reelcap.pipeline.features import FeatureExtractor, FrameFeatures
+from reelcap.pipeline.features import FeatureExtractor, FrameFeatures, detail_for
 from reelcap.pipeline.scheduler import run_in_order
 from reelcap.settings import TrainSettings
 from reelcap.sources.opener import SourceOpener
@@ -39,7 +39,10 @@ def clip_features(
     clips: Mapping[str, Path], encoders: Sequence[Encoder], settings: TrainSettings
 ) -> dict[str, list[FrameFeatures]]:
     """Gives each clip's features by each encoder. A bad clip is reported and left out."""
-    networks, sampling = LocalEncoders(settings.device, settings), Sampling(encoders[0].side)
+    networks = LocalEncoders(settings.device, settings)
+    sampling = Sampling(
+        encoders[0].side, detail=detail_for(encoders), device=settings.decoder_device
+    )
     # The first encoder picks the frames for all.
     frame_choice = (repr(sampling), encoders[0].version, networks.precision(encoders[0]))
     keys = {e: (e.version, networks.precision(e), *frame_choice) for e in encoders}

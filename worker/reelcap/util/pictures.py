@@ -9,7 +9,7 @@ def colour_grid(picture: np.ndarray) -> np.ndarray:
     """Mean colours on a coarse grid, which small movements hardly change."""
     cell = len(picture) // 4 // _GRID_SIDE
     every_fourth = slice(2, 4 * cell * _GRID_SIDE, 4)
-    pixels = picture[every_fourth, every_fourth].astype(np.float32)
-    cells = pixels.reshape(_GRID_SIDE, cell, -1, cell, 3)
-    colours: np.ndarray = cells.sum(1).sum(2).ravel() / cell**2
+    pixels = picture[every_fourth].reshape(_GRID_SIDE, cell, -1, 3).sum(1, np.uint16)
+    cells = pixels[:, every_fourth].reshape(_GRID_SIDE, _GRID_SIDE, cell, 3).astype(np.float32)
+    colours: np.ndarray = np.einsum("ijkl->ijl", cells).ravel() / cell**2
     return colours

@@ -14,13 +14,16 @@ _LIKENESS_BLOCK_CELLS, _LIGHT_BLOCK_PIXELS = 8, 16
 _FULL_TEXTURE = 15  # This is a block's standard deviation, in levels of 255.
 _ALIKE_CORRELATION = 0.7
 _MOST_GAIN = 3.0
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _PATCH, _LONGEST_SWAY_PIXELS = 2 * _CELL, 4
 _SHAKE_SHARE = 0.25  # of the contrast around a pixel, which is what a shift of half a pixel makes
 
 
 def grey(picture: np.ndarray) -> np.ndarray:
     """(side, side, 3) -> a square of a fixed size, uint8."""
-    return np.asarray(Image.fromarray(picture).convert("L").resize((_SIDE, _SIDE)))
+    luma = (picture.reshape(-1, 3).astype(np.float32) @ _LUMA + 0.5).astype(np.uint8)
+    luma = luma.reshape(picture.shape[:2])
+    return luma if len(luma) == _SIDE else np.asarray(Image.fromarray(luma).resize((_SIDE, _SIDE)))
 
 
 def structure(grey_picture: np.ndarray) -> np.ndarray:
@@ -99,14 +102,17 @@ def _distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _in_cells(picture: np.ndarray) -> np.ndarray:
-    return np.asarray(Image.fromarray(picture).reduce(_CELL))
+    """Gives each cell's mean. Adding slices is several times as quick as a sum along axes."""
+    rows = np.add(picture[0::_CELL], picture[1::_CELL], dtype=np.float32) + picture[2::_CELL]
+    return np.asarray((rows[:, 0::_CELL] + rows[:, 1::_CELL] + rows[:, 2::_CELL]) / _CELL**2)
 
 
 def _centred_blocks(picture: np.ndarray, side: int) -> np.ndarray:
     count = len(picture) // side
     blocks = picture.reshape(count, side, count, side).swapaxes(1, 2).astype(np.float32, order="C")
     rows = blocks.reshape(count**2, side**2)
-    return np.asarray(rows - rows.mean(1, keepdims=True))
+    rows -= np.einsum("ij->i", rows)[:, None] / side**2
+    return rows
 
 
 def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Self
 _PROCESS_BYTES = 128 * 2**20  # This includes the samples and frames that wait for an event's end.
 _BYTES_PER_PIXEL = 24  # A decoder holds about a dozen frames.
 _SMALL_BYTES = 192 * 2**20  # 1080p needs less.
+_LARGE_BYTES = 256 * 2**20  # 4K needs more.
 _SHORT_SECONDS = 120
 _SHORT_PIXELS = 1920 * 1080 * 30 * 40  # This takes one core a few seconds.
 _TIER_RATIO = 5
@@ -37,6 +38,9 @@ class Cost:
             return ""
         if self.tier and len(peers) >= per_tier:
             return f"all decoders for long videos of tier {self.tier} are busy"
+        large = sum(each.memory_bytes > _LARGE_BYTES for each in peers)
+        if self.memory_bytes > _LARGE_BYTES and 2 * large >= per_tier:
+            return "other very large videos are being decoded"  # Each keeps two cores busy.
         if sum(each.memory_bytes for each in [self, *others]) > budget_bytes:
             return f"decoding_budget_bytes has no room for another video of tier {self.tier}"
         return ""

@@ -48,6 +48,6 @@ def changes(samples: Iterable[Sample]) -> Iterator[tuple[Sample, Change]]:
 
 def _root_histogram(picture: np.ndarray) -> np.ndarray:
     """It is scaled so that the Euclidean distance between two is their Hellinger distance."""
-    red, green, blue = np.moveaxis((picture[1::3, 1::3] >> 5).astype(np.intp), -1, 0)
-    counts = np.bincount((64 * red + 8 * green + blue).ravel(), minlength=512)
+    red, green, blue = (picture[1::3, 1::3, channel] >> 5 for channel in range(3))
+    counts = np.bincount((red.astype(np.uint16) << 6 | green << 3 | blue).ravel(), minlength=512)
     return np.asarray(np.sqrt(counts / (2 * red.size)))

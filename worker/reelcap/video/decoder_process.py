@@ -1,5 +1,6 @@
 """A decoder: takes a request and an open file, and sends back what was asked for."""
 
+import gc
 import os
 import resource
 import sys
@@ -89,6 +90,7 @@ def main(connection_fd: int, memory_bytes: int, max_seconds: float) -> None:
     if sys.platform == "linux":
         resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
     parent = Connection(connection_fd)
+    gc.freeze()  # This makes the collection after each clip quick.
     parent.send(Progress(0))  # ready
     while True:
         request, is_sparse = parent.recv()
@@ -106,6 +108,7 @@ def main(connection_fd: int, memory_bytes: int, max_seconds: float) -> None:
                 parent.send(BadClip(ErrorCode.LIMIT_EXCEEDED, message))
             except av.FFmpegError as error:
                 parent.send(BadClip(ErrorCode.NO_FRAMES, f"cannot decode: {error.strerror}"))
+        gc.collect()  # PyAV's objects refer to each other, and hold the codec's frames.
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from functools import cache
 import numpy as np
 from av import VideoFrame
 from av.filter import Graph
+from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import ColorPrimaries, ColorTrc, VideoReformatter
 
 _HDR_CURVES = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
@@ -54,7 +55,9 @@ class PictureMaker:
 
 def orientation(frame: VideoFrame) -> tuple[bool, int, int]:
     """How a player turns or mirrors it: whether to swap the axes, then each one's direction."""
-    if (matrix := _without_profile(frame).side_data.get("DISPLAYMATRIX")) is None:
+    # `frame.side_data` would make a cycle, which keeps a large frame until the collector runs.
+    side_data = SideDataContainer(_without_profile(frame))  # type: ignore[call-arg]
+    if (matrix := side_data.get("DISPLAYMATRIX")) is None:
         return False, 1, 1
     x_to_x, x_to_y, _, y_to_x, y_to_y = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
     is_transposed = abs(x_to_y) > abs(x_to_x)

@@ -20,8 +20,10 @@ class Sampling:
     every_sample: bool = False
     max_shot_seconds: float = math.inf
     keyframes_only: bool = False
+    detail: float = 1.0  # With less, fewer of the samples are encoded.
+    device: str = "cpu"  # that decodes. A GPU hides damage in its own way.
     # Cache keys hold this. Raise it when the choice, the weights or the blankness of frames change.
-    version: int = field(default=3, init=False)
+    version: int = field(default=4, init=False)
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class FrameChunk:
     shot: Shot
     frames_rgb: np.ndarray  # (frames, side, side, 3), uint8
     weights: np.ndarray  # (frames,), how many samples each frame stands for
+    seconds: float = math.inf  # from the first of those samples to the last
 
 
 @dataclass(frozen=True)

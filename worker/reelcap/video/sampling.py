@@ -12,6 +12,7 @@ import numpy as np
 from av import VideoFrame
 
 from reelcap.errors import BadClip, ErrorCode
+from reelcap.video import nvdec
 from reelcap.video.cost import Cost
 from reelcap.video.key_frames import LEAST_GAP_SECONDS, frames_at, key_frames
 from reelcap.video.picture_timeline import PictureTimeline, needs_pillow
@@ -41,7 +42,9 @@ class Sampler:
         if needs_pillow(file):
             self._open = partial(PictureTimeline, file, on_packet)
         else:
-            self._open = partial(Timeline, file, on_packet, sampling.keyframes_only)
+            # Lone key frames are decoded sooner than a GPU is set up.
+            hwaccel = None if sampling.keyframes_only else nvdec.accelerator(file, sampling.device)
+            self._open = partial(Timeline, file, on_packet, sampling.keyframes_only, hwaccel)
         self._start, self._end = sampling.start_seconds, sampling.end_seconds or math.inf
         self.sampling, self._max_seconds = sampling, max_seconds
         self._timeline = self._open()
@@ -114,6 +117,7 @@ class Sampler:
                 seconds = first_seconds + index * self._clock.period_seconds
                 if self._samples and seconds >= self._end - TIME_SLACK_SECONDS:
                     break
+                latest = nvdec.in_memory(latest)
                 yield seconds, latest
 
     def facts(self) -> VideoFacts:

@@ -33,6 +33,10 @@ def is_webp(file: BinaryIO) -> bool:
     return _starts_with(file, rb"RIFF....WEBP")
 
 
+def is_mp4(file: BinaryIO) -> bool:
+    return _starts_with(file, _MP4_START.pattern)
+
+
 def is_heif(file: BinaryIO) -> bool:
     """Tells whether it is a picture in HEIF's container, as HEIC and AVIF are."""
     return _starts_with(file, _HEIF)

@@ -12,7 +12,7 @@ MAX_PIXELS = 8192 * 8192
 _TEXT_CODECS = {"ansi", "bintext", "idf", "xbin"}  # FFmpeg can draw a text file as a video
 # FFmpeg's own decoders ignore the alpha plane that WebM stores beside the picture.
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
-_LARGE_PIXELS = 1280 * 720
+LARGE_PIXELS = 1280 * 720
 _MAX_THREADS = 4  # each holds frames of its own
 
 
@@ -51,6 +51,6 @@ def codec_for(stream: av.VideoStream, is_sparse: bool) -> av.VideoCodecContext:
     codec.options = {"max_pixels": str(MAX_PIXELS)}  # the size may change midway
     codec.thread_count = 1  # the other cores have clips of their own
     # Threads work on successive frames, and lone key frames give them nothing to share.
-    if stream.width * stream.height >= _LARGE_PIXELS and not is_sparse:
+    if stream.width * stream.height >= LARGE_PIXELS and not (is_sparse or codec.is_hwaccel):
         codec.thread_count, codec.thread_type = min(usable_cores(), _MAX_THREADS), "AUTO"
     return codec

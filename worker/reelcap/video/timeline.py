@@ -8,6 +8,7 @@ from itertools import chain, pairwise
 from typing import BinaryIO, NamedTuple
 
 import av
+from av.codec.hwaccel import HWAccel
 
 from reelcap.video import containers
 from reelcap.video.containers import REORDER_SECONDS, until_damage
@@ -38,8 +39,14 @@ class TimedPacket(NamedTuple):
 class Timeline:
     """One pass through a file's main video stream."""
 
-    def __init__(self, file: BinaryIO, on_packet: OnProgress, is_sparse: bool = False) -> None:
-        self._container = containers.open_container(file)
+    def __init__(
+        self,
+        file: BinaryIO,
+        on_packet: OnProgress,
+        is_sparse: bool = False,
+        hwaccel: HWAccel | None = None,
+    ) -> None:
+        self._container = containers.open_for_picture(file, hwaccel)
         self._on_packet = on_packet
         self._stream = stream = main_stream(self._container)
         self._codec = codec_for(stream, is_sparse)
@@ -55,7 +62,6 @@ class Timeline:
         self._previous_seconds: float | None = None
         self.fps = float(stream.average_rate or stream.guessed_rate or ASSUMED_FPS)
         self.pixels = self._codec.width * self._codec.height
-        self.pixel_aspect = float(stream.sample_aspect_ratio or 1)
         self.claimed_seconds = (self._container.duration or 0) / av.time_base  # headers lie
         # At a variable rate, an MP4's header can leave out the time of the last few frames.
         is_variable = self.fps < _LEAST_SHARE_OF_RATE * (stream.base_rate or 0)
@@ -63,6 +69,11 @@ class Timeline:
         self.has_sound = bool(self._container.streams.audio)
         self.decoded_seconds = 0.0
         self.damaged_packets = 0
+
+    @property
+    def pixel_aspect(self) -> float:
+        """The codec knows its own only once it has decoded a frame."""
+        return float(self._stream.sample_aspect_ratio or self._codec.sample_aspect_ratio or 1)
 
     def close(self) -> None:
         self._container.close()

@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 _MIN_THUMBNAILS, _MAX_THUMBNAILS = 4, 12
 _SIDE, _QUALITY = 192, 60
+_SHARE_OF_ROOM = 0.8  # A cut is placed only to within a sample.
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,10 @@ def thumbnails(
 ) -> list[Thumbnail]:
     """Reads the clip again by `uri`, which keeps its credentials. A clip that is gone gets none."""
     times, size = _times(caption.segments), _size(caption.video)
+    request = StillsRequest(tuple(times), _SIDE, _slack_seconds(times, caption.segments))
     try:
         with SourceOpener().open(uri, cancelled) as media:
-            pictures = decoders.stills(media.file, StillsRequest(tuple(times), _SIDE), cancelled)
+            pictures = decoders.stills(media.file, request, cancelled)
     except ReelcapError as error:
         log.warning("%s has no thumbnails: %s", printable(caption.clip_id), error)
         return []
@@ -71,6 +73,13 @@ def _times(segments: list[Segment]) -> list[float]:
         :_MAX_THUMBNAILS
     ]
     return sorted((each.start_seconds + each.end_seconds) / 2 for each in longest)
+
+
+def _slack_seconds(times: list[float], segments: list[Segment]) -> float:
+    """A key frame may stand in for a time, if it is in that scene and nearer to no other time."""
+    bounds = [segments[0].start_seconds, *(segment.end_seconds for segment in segments)]
+    to_bound = np.abs(np.subtract.outer(times, bounds)).min()
+    return _SHARE_OF_ROOM * float(min(to_bound, np.diff(times).min() / 2))
 
 
 def _start_before(time_seconds: float, segments: list[Segment]) -> float:
