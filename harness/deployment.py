@@ -16,7 +16,7 @@ from kafka import TopicPartition
 from kafka.errors import RetriableError
 
 from harness.services import REELCAP, ROOT, end
-from reelcap.settings import KafkaSettings
+from reelcap.settings.services import KafkaSettings
 from reelcap.stream import clients
 from reelcap.stream.checkpoints import Checkpoint
 from reelcap.stream.topics import PARTITIONS

@@ -18,7 +18,7 @@ from typing import Self
 import psutil
 from filelock import FileLock
 
-from reelcap.settings import KafkaSettings
+from reelcap.settings.services import KafkaSettings
 from reelcap.stream.topics import ensure_topics
 
 ROOT = Path(__file__).parent.parent

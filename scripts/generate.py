@@ -8,6 +8,7 @@ from reelcap.cli.commands.genres import GenreCommandSettings
 from reelcap.cli.commands.watch import WatchCommandSettings
 from reelcap.cli.flags import shown_default
 from reelcap.messages import CaptionEvent, ClipEvent, ClipFailure
+from reelcap.settings.services import KafkaSettings, ServeSettings, WorkerSettings
 
 ROOT = Path(__file__).parent.parent
 SCHEMAS = {"clip_event": ClipEvent, "caption_event": CaptionEvent, "clip_failure": ClipFailure}
@@ -25,11 +26,11 @@ _COMMANDS = {
     "search": settings.DeviceSettings,
     "prepare": settings.PrepareSettings,
     "genres": GenreCommandSettings,
-    "worker": settings.WorkerSettings,
-    "serve": settings.ServeSettings,
+    "worker": WorkerSettings,
+    "serve": ServeSettings,
     "check-gpu": settings.GpuCheckSettings,
     "train": settings.TrainSettings,
-    "submit": settings.KafkaSettings,
+    "submit": KafkaSettings,
 }
 _INTRODUCTION = """\
 # Settings
@@ -39,7 +40,7 @@ A setting `some_name` is the flag `--some-name`, the variable `REELCAP_SOME_NAME
 other users of a machine can see flags.
 
 `evaluate` and the library take the settings of `caption`; `tail` and `replay` take those of
-`submit`, and `doctor` those of `worker`. `make generate` writes this page from `settings.py`.
+`submit`, and `doctor` those of `worker`. `make generate` writes this page from `reelcap/settings/`.
 
 | Setting | Meaning | Default | Commands |
 |---|---|---|---|

@@ -11,7 +11,7 @@ import yaml
 from harness.services import ROOT
 from reelcap import cli
 from reelcap.cli.commands.watch import WatchCommandSettings
-from reelcap.settings import WorkerSettings
+from reelcap.settings.services import WorkerSettings
 from scripts.generate import SCHEMAS, generated
 from tests.conftest import lacking
 

@@ -12,7 +12,7 @@ from reelcap.cache.entries import CachedCandidates, CachedSpeech
 from reelcap.cache.redis_store import RedisStore
 from reelcap.cache.stores import ClipCache
 from reelcap.errors import ServiceDown, UsageError
-from reelcap.settings import WorkerSettings
+from reelcap.settings.services import WorkerSettings
 from reelcap.speech.transcripts import Transcript
 from reelcap.stream import doctor
 from tests.conftest import needing_services

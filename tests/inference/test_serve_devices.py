@@ -12,7 +12,7 @@ from reelcap import Captioner
 from reelcap.errors import DeploymentFault
 from reelcap.inference.gpu import driver
 from reelcap.inference.triton import repository, server
-from reelcap.settings import ServeSettings
+from reelcap.settings.services import ServeSettings
 
 
 @pytest.fixture

@@ -23,7 +23,8 @@ from reelcap.inference.triton.client import TritonInference
 from reelcap.inference.triton.remote import RemoteServer
 from reelcap.inference.triton.speech_reply import read_speech
 from reelcap.pipeline.pipeline import Pipeline
-from reelcap.settings import InferenceSettings, WorkerSettings
+from reelcap.settings import InferenceSettings
+from reelcap.settings.services import WorkerSettings
 from reelcap.stream import doctor
 from tests.conftest import CAT, needing_services
 from tests.frames import SIDE

@@ -13,7 +13,7 @@ from reelcap.errors import QuestionRefused, TeacherFailed, UsageError
 from reelcap.inference.known_answers import PICTURE_FILE
 from reelcap.inference.teachers import Question
 from reelcap.inference.triton.teacher import TritonTeacher
-from reelcap.settings import WorkerSettings
+from reelcap.settings.services import WorkerSettings
 from tests.conftest import needing_services
 from tests.inference.test_triton import answers, connect
 

@@ -13,7 +13,7 @@ from benchmarks.faults import run_faults
 from harness import services
 from harness.deployment import Deployment, until
 from reelcap.errors import ServiceDown
-from reelcap.settings import WorkerSettings
+from reelcap.settings.services import WorkerSettings
 from reelcap.stream import clients
 from reelcap.stream.consumer import InputConsumer
 from reelcap.stream.group_protocol import GroupProtocol

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from harness.services import ROOT
 from reelcap.errors import BadClip, ErrorCode
 from reelcap.messages import CaptionEvent, ClipEvent, ClipFailure, Segment
-from reelcap.settings import KafkaSettings
+from reelcap.settings.services import KafkaSettings
 from reelcap.stream.records import Record, Replies, failure_of
 from reelcap.util.arrays import unit
 

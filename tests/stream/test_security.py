@@ -20,7 +20,7 @@ from harness import services
 from harness.deployment import Deployment, until
 from reelcap.cache.redis_store import RedisStore
 from reelcap.errors import ServiceDown
-from reelcap.settings import KafkaSettings
+from reelcap.settings.services import KafkaSettings
 from reelcap.stream import clients
 from reelcap.stream.logins import MskIam
 from reelcap.stream.workarounds import last_refusal

@@ -17,7 +17,7 @@ from harness import services
 from harness.deployment import until
 from harness.fixtures import other_bundle, still_clip
 from harness.services import REELCAP, ROOT, is_running
-from reelcap.settings import KafkaSettings
+from reelcap.settings.services import KafkaSettings
 from reelcap.stream import clients
 from tests.conftest import CAT, SAMPLES, lacking, needing_services
 

@@ -19,7 +19,7 @@ from reelcap.captioning.neighbours import Neighbours
 from reelcap.errors import ServiceDown, UsageError
 from reelcap.inference.triton.client import TritonInference
 from reelcap.pipeline.pipeline import Pipeline
-from reelcap.settings import WorkerSettings
+from reelcap.settings.services import WorkerSettings
 from reelcap.training import optimise
 from reelcap.training.neighbour_keys import added_keys
 from reelcap.training.wordlist import WordList

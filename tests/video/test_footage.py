@@ -9,7 +9,7 @@ import pytest
 
 from reelcap import ClipEvent
 from tests.conftest import CAT, SAMPLES
-from tests.frames import by_ffmpeg, difference, pictures
+from tests.frames import by_ffmpeg, decode, difference, pictures
 
 HEVC_10_BIT = "-c:v libx265 -preset ultrafast -crf 16 -pix_fmt yuv420p10le -x265-params log-level=0"
 HDR = (

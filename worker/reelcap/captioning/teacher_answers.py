@@ -2,9 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Container, Set
+from collections.abc import Callable, Container, Set
+from functools import partial
 from itertools import pairwise
+from pathlib import Path
 
+from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.vocabulary import split_words
 from reelcap.captioning.wording import (
     DANGLING,
@@ -12,8 +15,10 @@ from reelcap.captioning.wording import (
     UNSWAPPABLE,
     Phrase,
     holds_any,
+    read_blocked_phrases,
     without_gender,
 )
+from reelcap.settings import SHIPPED_BUNDLES
 
 _MAX_CHARACTERS = 2000
 _MIN_WORDS, _MAX_WORDS = 2, 32
@@ -54,6 +59,16 @@ def first_sentence(answer: str) -> str | None:
     if not _MIN_WORDS <= len(words) <= _MAX_WORDS or is_looping or not is_english:
         return None
     return None if _REFUSAL.search(" ".join(words)) else text
+
+
+def caption_wording(
+    bundle: Bundle, blocked_words: Path, gender_neutral: bool
+) -> Callable[[str], str | None]:
+    """Gives `as_caption` its lists. The blocked words cover every name in a shipped bundle."""
+    shipped = (Bundle.load(folder) for folder in SHIPPED_BUNDLES.values())
+    known = {*bundle.lexicon.words, *(word for each in shipped for word in each.lexicon.words)}
+    blocked = read_blocked_phrases(blocked_words)
+    return partial(as_caption, blocked=blocked, known_words=known, gender_neutral=gender_neutral)
 
 
 def as_caption(

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from pydantic.fields import FieldInfo
 
-from reelcap.settings import Settings
+from reelcap.settings.fields import Settings
 
 S = TypeVar("S", bound=Settings)
 

@@ -9,8 +9,7 @@ from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.cache import entries
 from reelcap.cache.entries import CachedAnswer
 from reelcap.cache.stores import ClipCache
-from reelcap.captioning.teacher_answers import as_caption, first_sentence
-from reelcap.captioning.wording import read_blocked_phrases
+from reelcap.captioning.teacher_answers import caption_wording, first_sentence
 from reelcap.errors import BadClip, QuestionRefused, TeacherFailed
 from reelcap.inference.teachers import Question, Teacher
 from reelcap.messages import NO_SECOND_OPINION
@@ -33,12 +32,7 @@ class TeacherStage:
         self._gate = TeacherGate(
             teacher, settings.teacher_max_per_hour, settings.teacher_queue_seconds
         )
-        self._as_caption = partial(
-            as_caption,
-            blocked=read_blocked_phrases(settings.blocked_words),
-            known_words=set(bundle.lexicon.words),
-            gender_neutral=settings.gender_neutral,
-        )
+        self._as_caption = caption_wording(bundle, settings.blocked_words, settings.gender_neutral)
 
     def revise(
         self, parts: list[Part], media: Media, facts: VideoFacts, cache: ClipCache, job: Job[Any]

@@ -10,7 +10,7 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 from kafka.errors import KafkaError
 
 from reelcap.errors import DeploymentFault, ServiceDown, UsageError
-from reelcap.settings import KafkaSettings
+from reelcap.settings.services import KafkaSettings
 from reelcap.stream.logins import MSK_IAM, TokenFile
 from reelcap.stream.workarounds import connected, last_refusal
 

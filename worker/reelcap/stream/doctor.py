@@ -16,7 +16,9 @@ from reelcap.errors import DeploymentFault, Postponed, ReelcapError, ServiceDown
 from reelcap.inference.known_answers import TEXT, WrongAnswer
 from reelcap.inference.triton import PREPARING
 from reelcap.inference.triton.client import TritonInference
-from reelcap.settings import CaptionerSettings, ServeSettings, WorkerSettings
+from reelcap.inference.triton.teacher import worker_teacher
+from reelcap.settings import CaptionerSettings
+from reelcap.settings.services import ServeSettings, WorkerSettings
 from reelcap.sources.trust import Trust
 from reelcap.stream import topics
 from reelcap.stream.transactions import Transactions
@@ -39,6 +41,7 @@ def findings(settings: WorkerSettings) -> Iterator[Finding]:
         ("Kafka", _kafka, "check the broker, and the REELCAP_KAFKA_* settings"),
         ("models", _models, "set REELCAP_MODEL and REELCAP_GENRE_MODEL to bundles, or unset them"),
         ("Redis", check_redis, "start it, or set REELCAP_REDIS_URL"),
+        ("teacher", _teacher, "start it, and check the REELCAP_TEACHER_* settings"),
     ]:
         try:
             yield from check(settings)
@@ -126,6 +129,18 @@ def _ask_known_inputs(triton: TritonInference, towers: list[Encoder]) -> int:
             if PREPARING not in str(error) or time.monotonic() > give_up_at:
                 raise
             time.sleep(1)
+
+
+def _teacher(settings: WorkerSettings) -> Iterator[Finding]:
+    if not settings.teacher_model:
+        return
+    pool = TritonInference(Bundle.load(settings.model), settings).pool
+    if not settings.teacher_url:
+        pool.check_all()
+    if teacher := worker_teacher(pool, settings):
+        teacher.check()
+        where = settings.teacher_url or "Triton"
+        yield Finding("ok", "teacher", f"{teacher.name} answers at {where}")
 
 
 def check_redis(settings: WorkerSettings) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from reelcap.errors import BadClip
 from reelcap.messages import MAX_CLIP_ID_CHARACTERS, ClipEvent, ClipFailure, Result
 from reelcap.pipeline.pipeline import Pipeline
 from reelcap.pipeline.retries import Retries
-from reelcap.settings import WorkerSettings
+from reelcap.settings.services import WorkerSettings
 from reelcap.stream.records import Message, Record, Replies, failure_of
 from reelcap.util.display import printable
 from reelcap.util.jobs import Job

@@ -17,7 +17,7 @@ from prometheus_client.registry import Collector
 
 from reelcap.errors import Culprit, ServiceDown, UsageError
 from reelcap.metrics import REGISTRY
-from reelcap.settings import WorkerSettings
+from reelcap.settings.services import WorkerSettings
 from reelcap.stream import topics
 from reelcap.stream.health import WAIT_CAUSES, Health
 

@@ -19,7 +19,7 @@ from reelcap.messages import (
     survives_json,
     unframed,
 )
-from reelcap.settings import KafkaSettings
+from reelcap.settings.services import KafkaSettings
 from reelcap.sources.uris import without_secrets
 
 Headers = Sequence[tuple[str, bytes | None]]

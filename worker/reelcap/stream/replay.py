@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from reelcap.errors import ErrorCode
 from reelcap.messages import ClipFailure
-from reelcap.settings import KafkaSettings
+from reelcap.settings.services import KafkaSettings
 from reelcap.stream import clients
 from reelcap.stream.reading import Positions, bounds, read
 from reelcap.stream.records import Message, Record

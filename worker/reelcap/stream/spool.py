@@ -19,7 +19,8 @@ from pydantic import ValidationError
 
 from reelcap.errors import ServiceDown, UsageError
 from reelcap.messages import ClipEvent
-from reelcap.settings import KafkaSettings, WatchSettings
+from reelcap.settings import WatchSettings
+from reelcap.settings.services import KafkaSettings
 from reelcap.sources.live.addresses import LiveSource
 from reelcap.sources.live.backlog import Backlog, TakenClip
 from reelcap.sources.live.clips import Gap, LiveClip

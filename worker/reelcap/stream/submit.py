@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from pydantic import ValidationError
 
 from reelcap.messages import CaptionEvent, ClipEvent, ClipFailure, Result
-from reelcap.settings import KafkaSettings
+from reelcap.settings.services import KafkaSettings
 from reelcap.stream import clients
 from reelcap.stream.reading import bounds, read
 from reelcap.stream.records import Message, Record

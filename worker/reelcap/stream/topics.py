@@ -10,7 +10,7 @@ from kafka.admin import ConfigResource, OffsetSpec
 from kafka.structs import TopicPartition
 
 from reelcap.errors import DeploymentFault
-from reelcap.settings import KafkaSettings
+from reelcap.settings.services import KafkaSettings
 from reelcap.stream import clients
 
 log = logging.getLogger(__name__)

@@ -25,7 +25,7 @@ from prometheus_client import Counter
 from reelcap.errors import ServiceDown
 from reelcap.metrics import REGISTRY, timed
 from reelcap.pipeline.pipeline import Pipeline
-from reelcap.settings import WorkerSettings
+from reelcap.settings.services import WorkerSettings
 from reelcap.stream import topics
 from reelcap.stream.clients import kafka_errors
 from reelcap.stream.consumer import InputConsumer

@@ -2,7 +2,7 @@ import argparse
 import logging
 
 from reelcap.cli import flags
-from reelcap.settings import WorkerSettings
+from reelcap.settings.services import WorkerSettings
 from reelcap.util.display import printable
 
 

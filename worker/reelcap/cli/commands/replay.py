@@ -2,7 +2,7 @@ import argparse
 
 from reelcap.cli import flags
 from reelcap.errors import ErrorCode
-from reelcap.settings import KafkaSettings
+from reelcap.settings.services import KafkaSettings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

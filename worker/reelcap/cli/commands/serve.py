@@ -4,7 +4,7 @@ from pathlib import Path
 
 from reelcap.cli import flags
 from reelcap.errors import UsageError
-from reelcap.settings import ServeSettings
+from reelcap.settings.services import ServeSettings
 from reelcap.util.logs import log_as_service
 from reelcap.util.processes import stop_on_signals
 

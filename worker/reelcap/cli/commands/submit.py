@@ -12,7 +12,7 @@ from reelcap.cli.clip_lists import add_clips, given_clips, given_events
 from reelcap.cli.output_formats import as_text
 from reelcap.errors import ServiceDown
 from reelcap.messages import ClipEvent, ClipFailure
-from reelcap.settings import KafkaSettings
+from reelcap.settings.services import KafkaSettings
 from reelcap.sources.uris import scheme_of, without_secrets
 from reelcap.util.display import printable
 from reelcap.util.progress import print_beside_progress, progress_bar

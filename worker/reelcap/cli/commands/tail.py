@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from reelcap.cli import flags
 from reelcap.cli.output_formats import as_json, as_text
 from reelcap.messages import CaptionEvent, ClipFailure, Result
-from reelcap.settings import KafkaSettings
+from reelcap.settings.services import KafkaSettings
 
 log = logging.getLogger(__name__)
 

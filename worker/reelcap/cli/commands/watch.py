@@ -9,12 +9,8 @@ from reelcap.cli import flags
 from reelcap.cli.output_formats import as_json, as_text
 from reelcap.errors import UsageError
 from reelcap.messages import ClipEvent, ClipFailure
-from reelcap.settings import (
-    CaptionerSettings,
-    KafkaSettings,
-    LogSettings,
-    WatcherSettings,
-)
+from reelcap.settings import CaptionerSettings, WatcherSettings
+from reelcap.settings.services import KafkaSettings, LogSettings
 from reelcap.sources.live.addresses import parse_sources
 from reelcap.util.logs import log_as_service
 from reelcap.util.processes import return_freed_memory, stop_on_signals

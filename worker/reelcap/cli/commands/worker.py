@@ -9,7 +9,7 @@ from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.cli import flags
 from reelcap.errors import ServiceDown
 from reelcap.inference import Inference
-from reelcap.settings import WorkerSettings
+from reelcap.settings.services import WorkerSettings
 from reelcap.stream.health import Health, Status
 from reelcap.util.logs import log_as_service
 from reelcap.util.outages import CircuitBreaker, Outage
@@ -32,7 +32,9 @@ def run(arguments: argparse.Namespace) -> int:
     threading.Thread(target=_enforce_deadline, args=[stop, settings], daemon=True).start()
 
     from reelcap.cache.redis_store import RedisStore
+    from reelcap.inference.teachers import check_at_start
     from reelcap.inference.triton.client import TritonInference
+    from reelcap.inference.triton.teacher import worker_teacher
     from reelcap.pipeline.pipeline import Pipeline
     from reelcap.sources.trust import Trust
     from reelcap.stream.monitoring import start_monitoring
@@ -45,9 +47,12 @@ def run(arguments: argparse.Namespace) -> int:
     inference = TritonInference(bundle, settings)
     store = RedisStore(settings.redis_url.get_secret_value(), settings.cache_seconds)
     trust = Trust(settings.media_roots, settings.allowed_hosts)
-    with closing(Pipeline(settings, bundle, inference, store, trust)) as pipeline:
+    teacher = worker_teacher(inference.pool, settings)
+    with closing(Pipeline(settings, bundle, inference, store, trust, teacher)) as pipeline:
         log.info("starting with the bundle %s", bundle.version)
         _wait_for(inference, bundle, health, stop)
+        if teacher and not stop.is_set():
+            check_at_start(teacher)
         Worker(settings, pipeline, health).run(stop)
     return 0
 

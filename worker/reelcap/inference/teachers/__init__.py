@@ -32,8 +32,9 @@ class Teacher(Protocol):
 
 
 def public_name(model: str) -> str:
-    """A folder's place on this machine is nothing to a result's reader."""
-    return Path(model).resolve().name if Path(model).is_dir() else model
+    """A folder's place, here or on a server, is nothing to a result's reader."""
+    is_folder = model.startswith(("/", "./")) or Path(model).is_dir()
+    return Path(model).resolve().name if is_folder else model
 
 
 def check_at_start(teacher: Teacher) -> None:

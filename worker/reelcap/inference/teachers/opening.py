@@ -1,4 +1,4 @@
-"""Chooses the teacher of a command, which unlike a worker may run one in process."""
+"""Chooses a command's teacher, which unlike a worker's may run in its own process."""
 
 from reelcap.inference.teachers import Teacher
 from reelcap.settings import TeacherSettings

@@ -11,7 +11,7 @@ import urllib3
 from pydantic import BaseModel, Field, ValidationError
 
 from reelcap.errors import QuestionRefused, TeacherFailed, UsageError
-from reelcap.inference.teachers import MAX_ANSWER_TOKENS, Question
+from reelcap.inference.teachers import MAX_ANSWER_TOKENS, Question, public_name
 from reelcap.settings import TeacherSettings
 from reelcap.util.display import printable
 from reelcap.util.jobs import Job
@@ -56,7 +56,8 @@ class ServerTeacher:
     def __init__(self, settings: TeacherSettings) -> None:
         assert settings.teacher_model
         assert settings.teacher_url
-        self.name, self.concurrency = settings.teacher_model, settings.teacher_concurrency
+        self._model, self.concurrency = settings.teacher_model, settings.teacher_concurrency
+        self.name = public_name(self._model)
         self._url = settings.teacher_url.rstrip("/")
         self._timeout_seconds = settings.teacher_timeout_seconds
         self._key = settings.teacher_key.get_secret_value() if settings.teacher_key else ""
@@ -69,9 +70,9 @@ class ServerTeacher:
         with suppress(ValidationError):
             served = [model.id for model in _Models.model_validate_json(listing.body).data]
             # Servers add to a name, as in "llava:latest" and "models/gemini".
-            if served and not any(self.name in each or each in self.name for each in served):
+            if served and not any(self._model in each or each in self._model for each in served):
                 names = self._shown(", ".join(served))
-                raise UsageError(f"{self._url} has no teacher_model {self.name}; it has {names}")
+                raise UsageError(f"{self._url} has no teacher_model {self._model}; it has {names}")
         try:
             self._text(self._chat([{"type": "text", "text": "Say OK."}], _CHECK_SECONDS))
         except _Misconfigured as error:
@@ -91,7 +92,7 @@ class ServerTeacher:
         return text
 
     def _chat(self, content: list[Any], seconds: float) -> _Reply:
-        request = {"model": self.name, "messages": [{"role": "user", "content": content}]}
+        request = {"model": self._model, "messages": [{"role": "user", "content": content}]}
         reply = self._call("/chat/completions", request | self._limits, seconds)
         if reply.status == 400 and b"max_completion_tokens" in reply.body:
             # OpenAI's reasoning models take neither limit, and their thoughts count as tokens.

@@ -25,7 +25,7 @@ from reelcap.inference.known_answers import KnownSentence, WrongAnswer
 from reelcap.inference.triton.channel import CallFailed, Failure
 from reelcap.inference.triton.pool import ServerPool
 from reelcap.inference.triton.remote import RemoteServer
-from reelcap.settings import WorkerSettings
+from reelcap.settings.services import WorkerSettings
 from reelcap.util.jobs import waiting
 
 T = TypeVar("T")

@@ -23,7 +23,7 @@ from reelcap.inference.triton import CANNOT_LOAD, PREPARING
 from reelcap.inference.triton.backend import instance_device, read_input, refusal
 from reelcap.inference.triton.registry import BundleRegistry
 from reelcap.inference.triton.speech_reply import hypotheses_in, speech_tensors
-from reelcap.settings import ServeSettings
+from reelcap.settings.services import ServeSettings
 from reelcap.util.lazy import Lazy
 from reelcap.util.processes import usable_cores
 

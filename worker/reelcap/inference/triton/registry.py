@@ -11,7 +11,8 @@ from reelcap.errors import DeploymentFault, ReelcapError
 from reelcap.inference.known_answers import NOTHING_BARRED, KnownSentence
 from reelcap.inference.local import load_lstm
 from reelcap.inference.triton import NO_BUNDLE
-from reelcap.settings import SHIPPED_BUNDLES, ServeSettings
+from reelcap.settings import SHIPPED_BUNDLES
+from reelcap.settings.services import ServeSettings
 from reelcap.util.jobs import Job
 
 _RESCAN_SECONDS = 10

@@ -15,7 +15,8 @@ from reelcap.inference.known_answers import KnownSentence, WrongAnswer
 from reelcap.inference.triton import NO_BUNDLE
 from reelcap.inference.triton.channel import CallFailed, Channel, Endpoint, Failure
 from reelcap.inference.triton.speech_reply import read_speech
-from reelcap.settings import SHIPPED_BUNDLES, WorkerSettings
+from reelcap.settings import SHIPPED_BUNDLES
+from reelcap.settings.services import WorkerSettings
 from reelcap.util.jobs import Job
 from reelcap.util.outages import CircuitBreaker
 from reelcap.util.processes import usable_cores

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reelcap.errors import UsageError
-from reelcap.inference.triton import TEACHER, teacher_name
+from reelcap.inference.teachers import public_name
+from reelcap.inference.triton import TEACHER
 from reelcap.settings import PACKAGE
 
 _STUB = "triton_python_backend_stub"  # Each instance of a model is a process of this program.
@@ -41,7 +42,7 @@ def write_models(folder: Path, gpus: Collection[int], teacher_model: str | None)
         if name == TEACHER:
             if not teacher_model:
                 continue
-            shown = json.dumps(teacher_name(teacher_model), ensure_ascii=False)
+            shown = json.dumps(public_name(teacher_model), ensure_ascii=False)
             text += f'parameters {{ key: "teacher_model" value {{ string_value: {shown} }} }}\n'
         place = f"kind: KIND_GPU, gpus: {sorted(gpus)}" if gpus else "kind: KIND_CPU"
         count = _INSTANCES_PER_GPU.get(name, 1) if gpus else 1

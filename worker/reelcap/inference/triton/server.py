@@ -19,7 +19,7 @@ from reelcap.errors import DeploymentFault, ReelcapError
 from reelcap.inference.gpu.driver import find_gpus, has_gpu_hardware
 from reelcap.inference.triton import repository
 from reelcap.inference.triton.watchdog import watch
-from reelcap.settings import ServeSettings
+from reelcap.settings.services import ServeSettings
 from reelcap.util.extras import require_extra
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,9 @@ def choose_gpus(device: str) -> dict[int, str]:
 class TritonServer:
     def __init__(self, settings: ServeSettings, host: str, grpc_port: int, options: Sequence[str]):
         program = repository.triton_home() / "bin" / "tritonserver"
-        self._address, self._teacher_model = (host, grpc_port), settings.teacher_model
+        self._address = (host, grpc_port)
+        # Triton may share its variables with workers whose teacher has a server of its own.
+        self._teacher_model = None if settings.teacher_url else settings.teacher_model
         self._gpus = choose_gpus(settings.device)
         self._shared_memory_prefix = f"reelcap_triton_{host}_{grpc_port}_".replace(":", "_")
         self._command = [
@@ -60,7 +62,7 @@ class TritonServer:
             "--log-info=false",
             *options,
         ]
-        if settings.teacher_model:
+        if self._teacher_model:
             require_extra("teacher", "--teacher-model")
             # Polling lets the teacher be started again alone, and the server is ready without it.
             self._command += ["--model-control-mode=poll", "--repository-poll-secs=1"]

@@ -9,22 +9,30 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from reelcap.errors import QuestionRefused, TeacherFailed, UsageError
-from reelcap.inference.teachers import Question
-from reelcap.inference.triton import CANNOT_LOAD, TEACHER, teacher_name
+from reelcap.inference.teachers import Question, Teacher, public_name
+from reelcap.inference.teachers.server import ServerTeacher
+from reelcap.inference.triton import CANNOT_LOAD, TEACHER
 from reelcap.inference.triton.channel import CallFailed, Channel, Failure
 from reelcap.inference.triton.pool import ServerPool
 from reelcap.inference.triton.remote import RemoteServer
-from reelcap.settings import WorkerSettings
+from reelcap.settings.services import WorkerSettings
 
 _CHECK_SECONDS = 5
 _RETRY_SECONDS = 2
 _HAS_IT_LOADED = Question("", ())
 
 
+def worker_teacher(pool: ServerPool, settings: WorkerSettings) -> Teacher | None:
+    """Returns the server at `teacher_url`, or else the model in Triton, if one is named."""
+    if settings.teacher_model is None:
+        return None
+    return ServerTeacher(settings) if settings.teacher_url else TritonTeacher(pool, settings)
+
+
 class TritonTeacher:
     def __init__(self, pool: ServerPool, settings: WorkerSettings) -> None:
         assert settings.teacher_model
-        self.name, self.concurrency = teacher_name(settings.teacher_model), 1
+        self.name, self.concurrency = public_name(settings.teacher_model), 1
         self._pool, self._settings = pool, settings
         self._channels = WeakKeyDictionary[RemoteServer, Channel]()
 

@@ -12,10 +12,10 @@ import numpy as np
 import triton_python_backend_utils as triton
 
 from reelcap.errors import TeacherFailed
-from reelcap.inference.teachers import Question, Teacher
-from reelcap.inference.triton import CANNOT_LOAD, PREPARING, teacher_name
+from reelcap.inference.teachers import Question, Teacher, public_name
+from reelcap.inference.triton import CANNOT_LOAD, PREPARING
 from reelcap.inference.triton.backend import instance_device, read_input, refusal
-from reelcap.settings import ServeSettings
+from reelcap.settings.services import ServeSettings
 from reelcap.util.jobs import Job
 
 _RELOAD_SECONDS = 60  # A failed load is tried again after this long, since a download may mend it.
@@ -27,7 +27,7 @@ class TeacherModel:
 
     def initialize(self, arguments: dict[str, str]) -> None:
         self._device, self._source = instance_device(arguments), ServeSettings.load().teacher_model
-        self._name = self._source and teacher_name(self._source)
+        self._name = self._source and public_name(self._source)
         self._failures, self._loading = 0, self._start_loading()
 
     def execute(self, requests: Sequence[Any]) -> list[Any]:

@@ -1,7 +1,6 @@
 """From a folder of videos to a table of labels: choose the scenes, ask, and list the answers."""
 
 import logging
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +9,11 @@ from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.captioning.concepts import joined
 from reelcap.captioning.features import SceneFeatures, mean_pool
 from reelcap.captioning.tagger import centre
-from reelcap.captioning.teacher_answers import as_caption
-from reelcap.captioning.wording import read_blocked_phrases
+from reelcap.captioning.teacher_answers import caption_wording
 from reelcap.errors import TeacherFailed
 from reelcap.inference.teachers import public_name
 from reelcap.inference.teachers.opening import open_teacher
-from reelcap.settings import SHIPPED_BUNDLES, GenerationSettings, TrainSettings
+from reelcap.settings import GenerationSettings, TrainSettings
 from reelcap.training.teaching.answers import Journal
 from reelcap.training.teaching.asking import ask_all
 from reelcap.training.teaching.footage import Footage
@@ -31,21 +29,16 @@ class Labeller:
     def __init__(self, footage: Footage, base: Bundle, path: Path, settings: TrainSettings) -> None:
         self._footage, self._base, self._path, self._settings = footage, base, path, settings
         self._journal = Journal(path)
-        # The list of blocked words covers the shipped bundles' words, so those name no person.
-        vetted = [base, *map(Bundle.load, SHIPPED_BUNDLES.values())]
-        self._as_caption = partial(
-            as_caption,
-            blocked=read_blocked_phrases(GenerationSettings.load().blocked_words),
-            known_words={word for bundle in vetted for word in bundle.lexicon.words},
-            gender_neutral=False,  # That is chosen when the bundle is used.
-        )
+        # Whether captions are gender-neutral is chosen when the bundle is used.
+        blocked_words = GenerationSettings.load().blocked_words
+        self._as_caption = caption_wording(base, blocked_words, gender_neutral=False)
 
     def label(self, max_questions: int) -> None:
         """Asks until the labels have cost `max_questions`, earlier runs included."""
         self._journal.update_labels(self._as_caption)
         if not (model := self._settings.teacher_model):
             return
-        asked = self._journal.asked_of(model if self._settings.teacher_url else public_name(model))
+        asked = self._journal.asked_of(public_name(model))
         labels = read_labels(self._path) if self._path.exists() else []
         asked |= {label.span for label in labels if not label.is_corrected}
         if len(asked) >= max_questions:
