@@ -29,7 +29,7 @@ def seen_for(shots, event_at=None, **sampling):
         start = 0
         for place, (subject, seconds) in enumerate(shots):
             shot = Shot(start, is_event=place == event_at)
-            on_chunk(FrameChunk(shot, PICTURES[subject][None], np.float32([seconds]), seconds))
+            on_chunk(FrameChunk(shot, PICTURES[subject][None], np.float32([seconds])))
             start += seconds
 
     def note(encoder, shot, frames):
@@ -45,13 +45,12 @@ def seen_for(shots, event_at=None, **sampling):
     ("shots", "seen", "frames"),
     [
         ([(0, 3), (0, 3), (1, 3)], [0, 0, 1], 2),
-        ([(1, 0.4), (0, 3), (2, 3)], [0, 0, 2], 2),
-        ([(0, 3), (1, 0.4), (2, 0.4), (3, 0.4)], [0, 0, 2, 2], 2),
+        ([(1, 0.4), (0, 3), (2, 3)], [1, 0, 2], 3),
         ([(0, 20), (0, 20), (0, 20)], [0, 0, 0], 2),
         ([(subject, 2) for subject in range(8)], list(range(8)), 8),
     ],
 )
-def test_alike_or_brief_shots_share_a_frame(shots, seen, frames):
+def test_alike_shots_share_a_frame(shots, seen, frames):
     assert seen_for(shots) == (seen, frames)
 
 

@@ -16,8 +16,6 @@ from reelcap.util.jobs import Job
 from reelcap.video.decoder_pool import DecoderPool
 from reelcap.video.protocol import FrameChunk, Sampling, Shot, VideoFacts
 
-__all__ = ["FeatureExtractor", "FrameFeatures", "detail_for"]
-
 _DETAIL_BESIDE_TYPICAL = 0.09
 _GROUPS_PER_CALL = 4  # One frame alone would leave the other cores idle.
 

@@ -10,7 +10,6 @@ from reelcap.util.arrays import unit
 from reelcap.video.protocol import FrameChunk
 
 _ALIKE_COSINE = 0.88  # The ConvNet's features of unrelated clips seldom reach it.
-_BRIEF_SECONDS = 0.9  # Such a shot gets no scene of its own.
 _MAX_SECONDS, _MAX_FRAMES = 30, 32
 
 
@@ -36,19 +35,15 @@ class ShotGroup:
         self._frames = frames
         seconds = 0 if chunk.shot.is_event else min(longest_seconds, _MAX_SECONDS)
         self._closes_at_seconds = chunk.shot.start_seconds + seconds
-        self._has_unlike_shot = False
 
     def takes(self, chunk: FrameChunk, frames: FrameFeatures) -> bool:
-        """Adds the chunk if it belongs here. So does one brief shot that looks different."""
+        """Adds the chunk if it belongs here."""
         if chunk.shot.is_event or chunk.shot.start_seconds >= self._closes_at_seconds:
             return False
         if len(self._frames.weights) + len(frames.weights) > _MAX_FRAMES:
             return False
         if unit(self._frames.weighted_sum()) @ unit(frames.weighted_sum()) < _ALIKE_COSINE:
-            seconds = sum(member.seconds for member, _ in self.members)
-            if self._has_unlike_shot or min(seconds, chunk.seconds) >= _BRIEF_SECONDS:
-                return False
-            self._has_unlike_shot = True
+            return False
         self.members.append((chunk, frames))
         self._frames = self._frames.followed_by(frames)
         return True

@@ -18,10 +18,11 @@ from reelcap.inference import Inference
 from reelcap.inference.teachers import Teacher
 from reelcap.messages import CaptionEvent, ClipEvent, Result
 from reelcap.metrics import timed
-from reelcap.pipeline.features import FeatureExtractor, FrameFeatures, detail_for
+from reelcap.pipeline.features import FeatureExtractor, detail_for
 from reelcap.pipeline.genre_stage import GenreStage
 from reelcap.pipeline.results import Candidates, ResultMaker, max_segment_seconds
 from reelcap.pipeline.scenes import Scene, find_scenes
+from reelcap.pipeline.shot_groups import FrameFeatures
 from reelcap.pipeline.teacher_stage import TeacherStage
 from reelcap.settings import PipelineSettings
 from reelcap.sources.opener import Media, Source, SourceOpener

@@ -10,7 +10,7 @@ import numpy as np
 from reelcap.bundles.lexicon import Lexicon
 from reelcap.bundles.vocabulary import MAX_SENTENCE_WORDS, pad_sentences, split_words
 from reelcap.captioning.features import Features
-from reelcap.pipeline.features import FrameFeatures
+from reelcap.pipeline.shot_groups import FrameFeatures
 from reelcap.training.dataset import Captions
 from reelcap.util.arrays import SparseRows
 

@@ -18,8 +18,9 @@ from reelcap.bundles.encoders import Encoder
 from reelcap.bundles.vocabulary import split_words
 from reelcap.errors import BadClip, TryAgain
 from reelcap.inference.local import LocalEncoders
-from reelcap.pipeline.features import FeatureExtractor, FrameFeatures, detail_for
+from reelcap.pipeline.features import FeatureExtractor, detail_for
 from reelcap.pipeline.scheduler import run_in_order
+from reelcap.pipeline.shot_groups import FrameFeatures
 from reelcap.settings import TrainSettings
 from reelcap.sources.opener import SourceOpener
 from reelcap.util.arrays import unit

@@ -19,7 +19,7 @@ from reelcap.captioning.features import Features
 from reelcap.captioning.tagger import Tagger, centre
 from reelcap.errors import ReelcapError, UsageError
 from reelcap.inference.torch_runtime import checked_device
-from reelcap.pipeline.features import FrameFeatures
+from reelcap.pipeline.shot_groups import FrameFeatures
 from reelcap.settings import TrainSettings
 from reelcap.training import reranker_fitting as fitting
 from reelcap.training.batches import CaptionBatches

@@ -59,7 +59,6 @@ class FrameChunk:
     shot: Shot
     frames_rgb: np.ndarray  # (frames, side, side, 3), uint8
     weights: np.ndarray  # (frames,), how many samples each frame stands for
-    seconds: float = math.inf  # from the first of those samples to the last
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,7 @@ def chunks(sampler: Sampler, every_sample: bool) -> Iterator[FrameChunk]:
             candidates = thin_evenly(samples)
             importance = 1 if _is_whole_clip(cutter) else seen.importance(shot)
             chosen = select_frames(*candidates, importance * sampler.sampling.detail)
-            yield FrameChunk(shot, *chosen, seen.seconds)
+            yield FrameChunk(shot, *chosen)
         if seen.clearest and (seen.is_mover_small or not _is_whole_clip(cutter)):
             pictures = np.stack([m.close_up for m in seen.clearest if m.close_up is not None])
             weight = _CLOSE_UP_WEIGHT * seen.samples / len(pictures)
@@ -130,12 +130,9 @@ class _Seen:
     def is_mover_small(self) -> bool:
         return all(moment.mover and zoom_for(moment.mover) > 1 for moment in self.clearest)
 
-    @property
-    def seconds(self) -> float:
-        return self._last_seconds - self._first_seconds
-
     def importance(self, shot: Shot) -> float:
         """A brief shot is a small part of its scene, and only a quiet one outlasts the limit."""
-        if self.seconds > _LONGEST_SHOT_SECONDS and not shot.is_event:
+        seconds = self._last_seconds - self._first_seconds
+        if seconds > _LONGEST_SHOT_SECONDS and not shot.is_event:
             return _QUIET_IMPORTANCE
-        return min(1, self.seconds / _USUAL_SCENE_SECONDS)
+        return min(1, seconds / _USUAL_SCENE_SECONDS)

@@ -20,9 +20,10 @@ from reelcap.captioning.features import SceneFeatures
 from reelcap.errors import BadClip, TryAgain, UsageError
 from reelcap.inference.local import LocalEncoders
 from reelcap.inference.teachers import Question
-from reelcap.pipeline.features import FeatureExtractor, FrameFeatures
+from reelcap.pipeline.features import FeatureExtractor
 from reelcap.pipeline.scenes import find_scenes
 from reelcap.pipeline.scheduler import run_in_order
+from reelcap.pipeline.shot_groups import FrameFeatures
 from reelcap.pipeline.teacher_questions import scene_question, stills_of
 from reelcap.settings import TrainSettings
 from reelcap.sources.folders import video_files
