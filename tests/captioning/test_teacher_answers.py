@@ -25,6 +25,7 @@ def caption(answer, gender_neutral=False):
         "<think>Is it a cat? No.</think>\nA dog runs on a beach.",
         "In this video, a dog runs on a beach, suggesting a holiday.",
         "A dog runs on a beach with a",
+        "A screenshot of a dog runs on a beach with a dog in it.",
         "```\nA dog runs on a beach\n```",
         "A dog runs on a beach 🐕",
     ],

@@ -30,7 +30,7 @@ _LEAD_IN = re.compile(
     r"""\A(?:\W*(?:sure|certainly|of\ course|okay)[,.!]
     |\W*(?:here(?:['\u2019]s|\ is|\ are)\b[^:\n]*|caption|answer|assistant|description)\W*?:
     |\W*(?:in|from)\ (?:the|this|these)\ (?:video|clip|image|picture|frame|scene)s?\b,?
-    |\W*(?:the|this|these|a|an)\ (?:video|clip|image|picture|frame|scene)s?
+    |\W*(?:the|this|these|a|an)\ (?:video|clip|image|picture|frame|scene|screen\ ?shot)s?
         \ (?:of|(?:show(?:case)?|depict|feature|capture|display)s?|(?:begins|opens|starts)\ with)\b
     |\W*(?:this|(?:the|this)\ (?:video|image|picture))\ is(?=\ an?\b)
     )+\W*|\A\W+""",
@@ -39,6 +39,7 @@ _LEAD_IN = re.compile(
 _SENTENCE_END = re.compile(r"[.!?](?=[\s\"'*\u201d]|$)|[\r\n;]")
 # What follows such a comma is more often false than what precedes it.
 _ASIDE = re.compile(r", (?=(?:with|which|where|while|as|possibly|likely|perhaps|\w{3,}ing)\b)")
+_ECHO = re.compile(r"\b(an? [\w ]+)\b(.*) (?:with|and) \1(?: in it)?$", re.IGNORECASE)
 _REFUSAL = re.compile(r"\b(?:i|i'm|i've|sorry|unfortunately|as an ai)\b|^(?:please|error)\b")
 _CAPITALISED = re.compile(r"\b[^\W\d_][^\W\dA-Z_]+")
 _HER_THING = re.compile(rf"\bher (?!(?:{'|'.join(sorted(FUNCTION_WORDS))})\b)")
@@ -58,7 +59,8 @@ def first_sentence(answer: str) -> str | None:
     is_looping = 2 * len(set(words)) <= len(words)
     if not _MIN_WORDS <= len(words) <= _MAX_WORDS or is_looping or not is_english:
         return None
-    return None if _REFUSAL.search(" ".join(words)) else text
+    # Small models like to end with "a table with a table".
+    return None if _REFUSAL.search(" ".join(words)) else _ECHO.sub(r"\1\2", text)
 
 
 def caption_wording(
