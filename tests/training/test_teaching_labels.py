@@ -5,6 +5,7 @@ from reelcap.errors import UsageError
 from reelcap.training.teaching.answers import Answer, Journal
 from reelcap.training.teaching.labels import Span, append_labels, read_labels
 from reelcap.training.teaching.selection import hold_back, most_informative, sample
+from reelcap.training.teaching.vetting import fitting_labels
 from reelcap.util.arrays import unit
 
 FIRST, SECOND = Span("=café; 1.mp4", 0, 2.5), Span("b/b.mp4", 10, 20)
@@ -86,3 +87,13 @@ def test_whole_videos_are_held_back(sizes):
 def test_of_a_single_video_the_end_is_held_back():
     spans = [Span("a.mp4", start, start + 1) for start in range(20)]
     assert hold_back(spans) == set(spans[16:])
+
+
+def test_a_label_that_does_not_fit_its_picture_gives_way_to_those_of_like_scenes():
+    kinds = np.repeat([0, 1], 12)
+    scenes = np.eye(3)[kinds]
+    pictures = np.eye(3)[[0] * 24]  # The second kind's sentences would fit the first too.
+    sentences = np.eye(3)[[2, 0, *[2] * 10, *[0] * 12]]
+    chosen = fitting_labels(scenes, pictures, sentences)
+    assert chosen[:12] == [[1]] * 12
+    assert [rows[0] for rows in chosen[12:]] == list(range(12, 24))

@@ -22,7 +22,6 @@ class Concept:
 class ClipLabels:
     tags: tuple[str, ...] = ()  # What is in view, beside what the captions say.
     source: str = ""  # Clips of one source are alike, so they are held out together.
-    is_noisy: bool = False  # A model wrote its captions, and no person has corrected them.
 
 
 @dataclass(frozen=True)

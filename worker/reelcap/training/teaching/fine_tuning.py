@@ -2,7 +2,6 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,11 +11,14 @@ from reelcap.captioning.rerankers import Candidate
 from reelcap.errors import UsageError
 from reelcap.settings import TrainSettings
 from reelcap.training.concepts.tables import ClipLabels, ConceptData
+from reelcap.training.features import TextVectors
 from reelcap.training.teaching.footage import Footage
-from reelcap.training.teaching.labels import Label, Span, read_labels
-from reelcap.training.teaching.selection import hold_back
+from reelcap.training.teaching.labels import Label, read_labels
+from reelcap.training.teaching.selection import hold_back, scene_vectors
+from reelcap.training.teaching.vetting import fitting_labels
 from reelcap.training.train import Examples, Plan, Trainer
 from reelcap.training.trials import best_captions
+from reelcap.util.arrays import unit
 
 log = logging.getLogger(__name__)
 
@@ -51,16 +53,14 @@ class FineTuning:
             log.warning("there is one video, so its end is held back, which flatters the score")
 
     def learn(self, plan: Plan, settings: TrainSettings, out: Path) -> tuple[Trainer, Bundle]:
-        taught = self._features.keys() - self._held_back
-        log.info("learning from %d scenes; %d are held back", len(taught), len(self._held_back))
-        corrected = {label.span for label in self._labels if label.is_corrected}
-        about = {
-            repr(span): ClipLabels(source=span.video, is_noisy=span not in corrected)
-            for span in sorted(taught)
-        }
-        trainer = Trainer(replace(plan, concept_data=ConceptData(labels=about)), settings)
-        unseen = self._examples(self._held_back) if self._held_back else None
-        return trainer, trainer.learn(self._examples(taught), unseen, out)
+        assert plan.base
+        taught = [label for label in self._labels if label.span not in self._held_back]
+        held_back = [label for label in self._labels if label.span in self._held_back]
+        log.info("learning from %d labels; %d are held back", len(taught), len(held_back))
+        sources = {repr(label.span): ClipLabels(source=label.span.video) for label in taught}
+        trainer = Trainer(replace(plan, concept_data=ConceptData(labels=sources)), settings)
+        seen = self._examples(self._vetted(taught, plan.base, settings))
+        return trainer, trainer.learn(seen, self._examples(held_back) if held_back else None, out)
 
     def compare(self, base: Bundle, taught: Bundle, device: str) -> list[Comparison]:
         pooled = mean_pool([self._features[label.span] for label in self._labels])
@@ -70,9 +70,26 @@ class FineTuning:
             for label, *captions in zip(self._labels, before, after, strict=True)
         ]
 
-    def _examples(self, spans: Collection[Span]) -> Examples:
+    def _vetted(self, labels: list[Label], base: Bundle, settings: TrainSettings) -> list[Label]:
+        """A person's label is believed as it is, and may be lent to like scenes too."""
+        features = [self._features[label.span] for label in labels]
+        pictures = mean_pool(features).second
+        assert pictures is not None
+        texts = TextVectors(base.second_network.require_text_tower(), settings)
+        sentences = unit(texts.encode([label.caption for label in labels]))
+        fitting = fitting_labels(scene_vectors(features, base), pictures, sentences)
+        chosen = [[row] if labels[row].is_corrected else rows for row, rows in enumerate(fitting)]
+        if replaced := sum(rows[0] != row for row, rows in enumerate(chosen)):
+            log.info("%d labels give way to those of like scenes, which fit better", replaced)
+        return [
+            replace(label, caption=labels[row].caption)
+            for label, rows in zip(labels, chosen, strict=True)
+            for row in rows
+        ]
+
+    def _examples(self, labels: list[Label]) -> Examples:
         captions = defaultdict(list)
-        for label in self._labels:
+        for label in sorted(labels, key=lambda label: label.span):
             captions[label.span].append(label.caption)
-        pooled = mean_pool([self._features[span] for span in sorted(spans)])
-        return Examples({repr(span): captions[span] for span in sorted(spans)}, pooled)
+        pooled = mean_pool([self._features[span] for span in captions])
+        return Examples({repr(span): texts for span, texts in captions.items()}, pooled)

@@ -6,9 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from reelcap.bundles.captioner_bundle import Bundle
-from reelcap.captioning.concepts import joined
-from reelcap.captioning.features import SceneFeatures, mean_pool
-from reelcap.captioning.tagger import centre
+from reelcap.captioning.features import mean_pool
 from reelcap.captioning.teacher_answers import caption_wording
 from reelcap.errors import TeacherFailed
 from reelcap.inference.teachers import public_name
@@ -18,9 +16,8 @@ from reelcap.training.teaching.answers import Journal
 from reelcap.training.teaching.asking import ask_all
 from reelcap.training.teaching.footage import Footage
 from reelcap.training.teaching.labels import Span, read_labels
-from reelcap.training.teaching.selection import most_informative, sample
+from reelcap.training.teaching.selection import most_informative, sample, scene_vectors
 from reelcap.training.trials import best_captions
-from reelcap.util.arrays import unit
 
 log = logging.getLogger(__name__)
 
@@ -73,9 +70,6 @@ class Labeller:
         spans, features = list(candidates), list(candidates.values())
         captions = best_captions(self._base, mean_pool(features), self._settings.device)
         confidences = np.array([caption.confidence for caption in captions])
-        vectors = self._vectors([*features, *footage.features_of(settled).values()])
+        vectors = scene_vectors([*features, *footage.features_of(settled).values()], self._base)
         rows = most_informative(vectors[: len(spans)], confidences, vectors[len(spans) :], count)
         return [spans[row] for row in rows]
-
-    def _vectors(self, scenes: list[SceneFeatures]) -> np.ndarray:
-        return unit(joined(centre(mean_pool(scenes), self._base.part("means"))))

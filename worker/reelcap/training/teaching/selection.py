@@ -8,7 +8,12 @@ from typing import TypeVar
 
 import numpy as np
 
+from reelcap.bundles.captioner_bundle import Bundle
+from reelcap.captioning.concepts import joined
+from reelcap.captioning.features import SceneFeatures, mean_pool
+from reelcap.captioning.tagger import centre
 from reelcap.training.teaching.labels import Span
+from reelcap.util.arrays import unit
 
 T = TypeVar("T")
 
@@ -23,6 +28,11 @@ def sample(scenes: Iterable[tuple[Span, T]], questions: int) -> dict[Span, T]:
     count = max(_MAX_CANDIDATES, 2 * questions)
     drawn = dict(heapq.nsmallest(count, scenes, key=lambda pair: _shuffled(repr(pair[0]))))
     return {span: drawn[span] for span in sorted(drawn)}
+
+
+def scene_vectors(scenes: Sequence[SceneFeatures], base: Bundle) -> np.ndarray:
+    """-> (scenes, feature), unit length. Their cosines tell how alike the scenes are."""
+    return unit(joined(centre(mean_pool(scenes), base.part("means"))))
 
 
 def most_informative(
