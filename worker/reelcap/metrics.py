@@ -31,6 +31,8 @@ TEACHER_QUESTIONS = Counter(
     ["outcome"],
     registry=REGISTRY,
 )
+for _outcome in ("answered", "failed", "down", "busy", "capped"):
+    TEACHER_QUESTIONS.labels(_outcome)  # A rate would miss the first of each otherwise.
 
 _timed_seconds = ContextVar("timed_seconds", default=0.0)  # in this thread, so far
 

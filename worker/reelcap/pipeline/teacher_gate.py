@@ -41,8 +41,6 @@ class TeacherGate:
         self._asked_at = deque[float]()
         self._breaker, self._last_failure = CircuitBreaker(), ""
         self._outage = Outage("the teacher gives second opinions again")
-        for outcome in ("answered", "failed", "down", "busy", "capped"):
-            TEACHER_QUESTIONS.labels(outcome)
 
     def ask(self, make_question: Callable[[], Question], job: Job[Any]) -> str:
         """Raises `TeacherFailed`. The question is made in its turn, so few are held in memory."""
