@@ -24,6 +24,9 @@ RUN rm -r $REELCAP_CACHE_DIR/networks/*-int8-* $REELCAP_CACHE_DIR/networks/*-f32
 
 FROM with-torch AS triton-gpu
 COPY --from=gpu-networks --chown=1000 /opt/reelcap /opt/reelcap
+# A read-only root cannot download a teacher, so name one with --build-arg TEACHER=NAME.
+ARG TEACHER
+RUN [ -z "$TEACHER" ] || hf download "$TEACHER" --exclude 'onnx/*'
 # GKE mounts the driver here.
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin
 CMD ["serve", "--host", "0.0.0.0", "--device", "cuda"]
@@ -48,5 +51,7 @@ USER 1000
 FROM base AS worker
 ARG INSTALL
 RUN --mount=target=/src $INSTALL /src && pip uninstall --yes openvino
+# NVIDIA's runtime leaves out NVDEC's library unless it is asked for.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility,video
 USER 1000
 CMD ["worker"]

@@ -25,6 +25,7 @@ class ScriptedTeacher(ThreadingHTTPServer):
     """Like llama.cpp, it lists its model with any key, and answers for any model."""
 
     request_queue_size = 128
+    needs_picture = False
 
     def __init__(self, script: Script, model: str = "scripted", key: str = "") -> None:
         super().__init__((HOST, 0), _Handler)
@@ -62,6 +63,8 @@ class _Handler(BaseHTTPRequestHandler):
         pictures = [Image.open(io.BytesIO(base64.b64decode(u.partition(",")[2]))) for u in urls]
         if pictures:
             self.server.questions.append(pictures)
+        elif self.server.needs_picture:
+            return self._send(400, {})
         match self.server.script(pictures) if pictures else "OK":
             case str(text):
                 return self._send(200, {"choices": [{"message": {"content": text}}]})

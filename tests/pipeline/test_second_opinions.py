@@ -134,6 +134,12 @@ def test_a_url_without_its_path_is_an_error_at_the_start(teacher):
         taught(teacher, teacher_url=teacher.url.removesuffix("/v1"))
 
 
+def test_a_server_that_refuses_every_question_is_an_error_at_the_start(teacher):
+    teacher.script, teacher.needs_picture = lambda _: 400, True
+    with pytest.raises(UsageError, match="HTTP 400"):
+        taught(teacher)
+
+
 def test_a_teacher_that_is_away_at_the_start_is_only_a_warning(teacher):
     with taught(teacher, teacher_url=f"http://{HOST}:{free_ports(1)[0]}/v1") as captioner:
         (warning,) = captioner.caption(CAT).warnings

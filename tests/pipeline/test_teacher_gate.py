@@ -112,3 +112,23 @@ def test_waiting_for_the_teacher_is_not_the_clips_work():
     threading.Timer(1.2, done.set).start()
     assert job.outcome.result(30) == "an answer"
     assert not job.cancelled.is_overdue()
+
+
+def test_retries_count_towards_the_cap():
+    gate = TeacherGate(teacher := Teacher(*[TeacherFailed("broke", 0.01)] * 9), max_per_hour=2)
+    for cause in ("broke", "teacher_max_per_hour"):
+        with pytest.raises(TeacherFailed, match=cause):
+            ask(gate)
+    assert teacher.calls == 2
+
+
+def test_a_waiting_clip_gives_up_its_download_when_another_needs_the_disk():
+    may_answer, is_short = threading.Event(), threading.Event()
+    gate = TeacherGate(teacher := Teacher(may_answer), 99, 300, is_short.is_set)
+    first = start(gate)
+    until(lambda: teacher.calls)
+    second = start(gate)
+    is_short.set()
+    assert "needed the disk" in str(second.outcome.exception(30))
+    may_answer.set()
+    assert first.outcome.result(30) == "an answer"

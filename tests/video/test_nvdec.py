@@ -22,7 +22,7 @@ def test_the_frames_are_those_of_the_cpu(pool, ffmpeg, device):
         assert facts == expected[1]
 
 
-def test_the_device_is_tried_only_for_what_it_suits(ffmpeg, monkeypatch):
+def test_the_device_is_tried_only_for_what_it_suits(ffmpeg, monkeypatch, caplog):
     tries, open_file = [], av.open
 
     def without_gpu(*given, hwaccel, **options):
@@ -37,6 +37,7 @@ def test_the_device_is_tried_only_for_what_it_suits(ffmpeg, monkeypatch):
         with open(clip, "rb") as file:
             assert nvdec.accelerator(file, device) is None
     assert tries == [1]
+    assert caplog.text.count("the decoder_device cuda:1 failed") == 1
 
 
 def test_a_bad_file_is_refused_with_its_own_cause(pool, tmp_path):

@@ -73,6 +73,13 @@ class TeacherFailed(ReelcapError):
         self.after_seconds = after_seconds
 
 
+class TeacherTooSlow(TeacherFailed):
+    """Try again only if nobody waits for the answer."""
+
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"the teacher gave no answer in {seconds:g} s")
+
+
 class QuestionRefused(TeacherFailed):
     """The teacher works, but gave no answer to this question."""
 

@@ -23,6 +23,7 @@ from reelcap.util.display import explain
 MAX_CLIP_ID_CHARACTERS = 1024
 LSTM = "lstm"  # It is `captioned_by` unless a teacher wrote the caption.
 NO_SECOND_OPINION = "no second opinion"  # Each warning about the teacher starts with this.
+UNUSABLE_ANSWER = "the teacher's answer"  # Such a cause would only recur if it were asked again.
 
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=256)]

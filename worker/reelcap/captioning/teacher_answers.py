@@ -32,6 +32,7 @@ _LEAD_IN = re.compile(
     |\W*(?:in|from)\ (?:the|this|these)\ (?:video|clip|image|picture|frame|scene)s?\b,?
     |\W*(?:the|this|these|a|an)\ (?:video|clip|image|picture|frame|scene|screen\ ?shot)s?
         \ (?:of|(?:show(?:case)?|depict|feature|capture|display)s?|(?:begins|opens|starts)\ with)\b
+    |\W*(?:i|we|you)\ (?:can\ )?see\b
     |\W*(?:this|(?:the|this)\ (?:video|image|picture))\ is(?=\ an?\b)
     )+\W*|\A\W+""",
     re.IGNORECASE | re.VERBOSE,
@@ -40,7 +41,10 @@ _SENTENCE_END = re.compile(r"[.!?](?=[\s\"'*\u201d]|$)|[\r\n;]")
 # What follows such a comma is more often false than what precedes it.
 _ASIDE = re.compile(r", (?=(?:with|which|where|while|as|possibly|likely|perhaps|\w{3,}ing)\b)")
 _ECHO = re.compile(r"\b(an? [\w ]+)\b(.*) (?:with|and) \1(?: in it)?$", re.IGNORECASE)
-_REFUSAL = re.compile(r"\b(?:i|i'm|i've|sorry|unfortunately|as an ai)\b|^(?:please|error)\b")
+_REFUSAL = re.compile(
+    r"\b(?:i|i'm|i've|sorry|unfortunately|as an ai|no (?:image|picture|video)s?)\b"
+    r"|^(?:please|error|unable|cannot|can't|not sure|(?:it is|it's) (?:not|unclear|impossible))\b"
+)
 _CAPITALISED = re.compile(r"\b[^\W\d_][^\W\dA-Z_]+")
 _HER_THING = re.compile(rf"\bher (?!(?:{'|'.join(sorted(FUNCTION_WORDS))})\b)")
 

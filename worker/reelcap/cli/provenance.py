@@ -20,7 +20,7 @@ from pydantic import BaseModel, ValidationError
 from reelcap.bundles.storage import MANIFEST_FILE, WEIGHTS_FILE
 from reelcap.cli.transcript_files import cues_of
 from reelcap.errors import ReelcapError
-from reelcap.messages import NO_SECOND_OPINION, CaptionEvent, ClipEvent
+from reelcap.messages import NO_SECOND_OPINION, UNUSABLE_ANSWER, CaptionEvent, ClipEvent
 from reelcap.settings import CaptionerSettings, DecoderSettings
 from reelcap.sources.opener import SourceOpener, local_path
 from reelcap.sources.uris import is_local, without_secrets
@@ -89,7 +89,9 @@ class Provenance:
     def record(self, name: str, result: CaptionEvent) -> None:
         """Call it once the result is written. A later entry replaces an earlier one."""
         entry = self._planned[name]
-        if any(warning.startswith(NO_SECOND_OPINION) for warning in result.warnings):
+        if any(
+            w.startswith(NO_SECOND_OPINION) and UNUSABLE_ANSWER not in w for w in result.warnings
+        ):
             entry = entry.model_copy(update={"recipe": ""})  # The next run asks again.
         with self._path.open("a", encoding="utf-8") as file:
             # The line break comes first, so that an entry that was cut off spoils no other.

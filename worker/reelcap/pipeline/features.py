@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from reelcap.bundles.encoders import Encoder
+from reelcap.cache.entries import CachedFeatures
 from reelcap.metrics import timed
 from reelcap.pipeline.blank_frames import is_blank
 from reelcap.pipeline.shot_groups import FrameFeatures, ShotGroup
@@ -70,6 +71,18 @@ class FeatureExtractor:
             facts = self.decoders.decode(media.file, sampling, job.cancelled, encode, advance)
         self._encode_groups(groups, costly, on_features)
         return facts
+
+    def by_shot(
+        self, media: Media, sampling: Sampling, encoders: Sequence[Encoder], job: Job[Any]
+    ) -> dict[Encoder, CachedFeatures]:
+        """Sums each shot's frames as they come."""
+        sums: dict[Encoder, dict[Shot, np.ndarray]] = {encoder: {} for encoder in encoders}
+
+        def add(encoder: Encoder, shot: Shot, frames: FrameFeatures) -> None:
+            sums[encoder][shot] = sums[encoder].get(shot, 0) + frames.weighted_sum()
+
+        facts = self.extract(media, sampling, encoders, job, add)
+        return {encoder: CachedFeatures.of(facts, by_shot) for encoder, by_shot in sums.items()}
 
     def _encode_groups(
         self, groups: list[ShotGroup], encoders: Sequence[Encoder], on_features: OnFeatures

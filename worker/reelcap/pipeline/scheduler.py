@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 _MAX_WAITING_RESULTS = 256  # This bounds the memory that piles up behind one slow clip.
 _PROGRESS_SECONDS = 0.5
-RETRY = "retry"  # A job that waits for this holds no slot.
+RETRY, TEACHER = "retry", "teacher"  # A job that waits for one of these holds no slot.
 
 _Pull = Future[Job[T]]  # It gets the next job, or what the iterator raised in its place.
 
@@ -70,7 +70,7 @@ def _awaited(pull: _Pull[T]) -> Future[Any]:
 
 def _holds_slot(pull: _Pull[T]) -> bool:
     wait = job.wait if (job := _job_of(pull)) else None
-    return not (_awaited(pull).done() or (wait and wait.cause == RETRY))
+    return not (_awaited(pull).done() or (wait and wait.cause in (RETRY, TEACHER)))
 
 
 def _cancel_job(pull: _Pull[T]) -> None:

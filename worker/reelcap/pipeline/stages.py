@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from functools import partial
 
-import numpy as np
-
 from reelcap.bundles.captioner_bundle import Bundle
 from reelcap.bundles.encoders import Encoder
 from reelcap.cache import entries
@@ -22,13 +20,12 @@ from reelcap.pipeline.features import FeatureExtractor, detail_for
 from reelcap.pipeline.genre_stage import GenreStage
 from reelcap.pipeline.results import Candidates, ResultMaker, max_segment_seconds
 from reelcap.pipeline.scenes import Scene, find_scenes
-from reelcap.pipeline.shot_groups import FrameFeatures
 from reelcap.pipeline.teacher_stage import TeacherStage
 from reelcap.settings import PipelineSettings
 from reelcap.sources.opener import Media, Source, SourceOpener
 from reelcap.util.jobs import Job
 from reelcap.video.decoder_pool import DecoderPool
-from reelcap.video.protocol import Sampling, Shot, SoundRequest
+from reelcap.video.protocol import Sampling, SoundRequest
 
 _Versions = tuple[Mapping[Encoder, str], str]
 
@@ -56,7 +53,7 @@ class Stages:
         self._results = ResultMaker(bundle, labels, settings)
         self._extractor = FeatureExtractor(self._decoders, inference.encode_frames, bundle.convnet)
         self._genre_stage = GenreStage(settings, inference, self._decoders)
-        self._teacher_stage = teacher and TeacherStage(settings, bundle, teacher, decoders)
+        self._teacher_stage = teacher and TeacherStage(settings, bundle, teacher, decoders, sources)
 
     def caption(self, event: ClipEvent, source: Source, job: Job[Result]) -> CaptionEvent:
         cache = ClipCache(self._store, event.clip_id)
@@ -119,7 +116,7 @@ class Stages:
         shots = {e: entry for e in keys if (entry := cache.read(CachedFeatures, keys[e]))}
         fresh: dict[str, entries.Entry] = {}
         if missing := [encoder for encoder in keys if encoder not in shots]:
-            shots |= self._shot_features(media, sampling, missing, job)
+            shots |= self._extractor.by_shot(media, sampling, missing, job)
             fresh = {keys[encoder]: shots[encoder] for encoder in missing}
 
         window, speech = SoundRequest(sampling.start_seconds, sampling.end_seconds), None
@@ -135,17 +132,6 @@ class Stages:
             for key, made in fresh.items():
                 cache.write(key, made)
         return [shots[encoder] for encoder in self._encoders], speech
-
-    def _shot_features(
-        self, media: Media, sampling: Sampling, encoders: list[Encoder], job: Job[Result]
-    ) -> dict[Encoder, CachedFeatures]:
-        sums: dict[Encoder, dict[Shot, np.ndarray]] = {encoder: {} for encoder in encoders}
-
-        def add(encoder: Encoder, shot: Shot, frames: FrameFeatures) -> None:
-            sums[encoder][shot] = sums[encoder].get(shot, 0) + frames.weighted_sum()
-
-        facts = self._extractor.extract(media, sampling, encoders, job, add)
-        return {encoder: CachedFeatures.of(facts, by_shot) for encoder, by_shot in sums.items()}
 
     def _candidates(
         self, scenes: list[Scene], outside: Mapping[str, float], cache: ClipCache, job: Job[Result]

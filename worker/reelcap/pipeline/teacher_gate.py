@@ -11,10 +11,9 @@ from typing import Any
 from reelcap.errors import QuestionRefused, TeacherFailed
 from reelcap.inference.teachers import Question, Teacher
 from reelcap.metrics import TEACHER_QUESTIONS, timed
+from reelcap.pipeline.scheduler import TEACHER
 from reelcap.util.jobs import Job, stop_if, waiting
 from reelcap.util.outages import CircuitBreaker, Outage
-
-TEACHER = "teacher"  # It is the cause of a job's wait.
 
 _HOUR_SECONDS = 3600
 _TICK_SECONDS = 0.2
@@ -32,10 +31,12 @@ class TeacherGate:
         teacher: Teacher,
         max_per_hour: float = math.inf,
         queue_seconds: float | None = None,
+        is_short_of_disk: Callable[[], bool] = bool,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._teacher, self._clock = teacher, clock
         self._max_per_hour, self._queue_seconds = max_per_hour, queue_seconds or math.inf
+        self._is_short_of_disk = is_short_of_disk
         self._changed = threading.Condition()
         self._queue, self._asking = deque[object](), 0
         self._asked_at = deque[float]()
@@ -96,7 +97,10 @@ class TeacherGate:
             raise _turned_away("down", self._last_failure)
         if now > give_up_at:
             raise _turned_away("busy", f"the teacher was busy for {self._queue_seconds:g} s")
-        return self._queue[0] is ticket and self._asking < self._teacher.concurrency
+        is_turn = self._queue[0] is ticket and self._asking < self._teacher.concurrency
+        if not is_turn and self._queue_seconds < math.inf and self._is_short_of_disk():
+            raise _turned_away("busy", "other clips needed the disk that its download held")
+        return is_turn
 
     def _answer(self, question: Question, job: Job[Any]) -> str:
         try:
@@ -121,6 +125,11 @@ class TeacherGate:
                 seconds = error.after_seconds
                 if seconds is None or seconds > _MAX_RETRY_SECONDS or self._is_down:
                     raise
+                with self._changed:  # A server may charge for each try.
+                    if len(self._asked_at) >= self._max_per_hour:
+                        raise
+                    self._asked_at.append(self._clock())
+                TEACHER_QUESTIONS.labels("failed").inc()
                 job.cancelled.wait(seconds)
                 stop_if(job.cancelled)
         return self._teacher.answer(question)

@@ -12,12 +12,12 @@ from reelcap.cache.stores import ClipCache
 from reelcap.captioning.teacher_answers import caption_wording, first_sentence
 from reelcap.errors import BadClip, QuestionRefused, TeacherFailed
 from reelcap.inference.teachers import Question, Teacher
-from reelcap.messages import NO_SECOND_OPINION
+from reelcap.messages import NO_SECOND_OPINION, UNUSABLE_ANSWER
 from reelcap.pipeline.parts import Part
 from reelcap.pipeline.teacher_gate import TeacherGate
 from reelcap.pipeline.teacher_questions import PROMPT, scene_question, stills_of
 from reelcap.settings import PipelineSettings
-from reelcap.sources.opener import Media
+from reelcap.sources.opener import Media, SourceOpener
 from reelcap.util.jobs import Job
 from reelcap.video.decoder_pool import DecoderPool
 from reelcap.video.protocol import StillsRequest, VideoFacts
@@ -25,12 +25,20 @@ from reelcap.video.protocol import StillsRequest, VideoFacts
 
 class TeacherStage:
     def __init__(
-        self, settings: PipelineSettings, bundle: Bundle, teacher: Teacher, decoders: DecoderPool
+        self,
+        settings: PipelineSettings,
+        bundle: Bundle,
+        teacher: Teacher,
+        decoders: DecoderPool,
+        sources: SourceOpener,
     ) -> None:
         self._name, self._below, self._decoders = teacher.name, settings.teacher_below, decoders
         self._version = (settings.teacher_url, settings.teacher_model, PROMPT)
         self._gate = TeacherGate(
-            teacher, settings.teacher_max_per_hour, settings.teacher_queue_seconds
+            teacher,
+            settings.teacher_max_per_hour,
+            settings.teacher_queue_seconds,
+            sources.is_short_of_disk,
         )
         self._as_caption = caption_wording(bundle, settings.blocked_words, settings.gender_neutral)
 
@@ -73,11 +81,11 @@ class TeacherStage:
         key = entries.answer_key(media.digest, stills, self._version)
         if not (entry := cache.read(CachedAnswer, key)):
             if not (sentence := first_sentence(ask(stills))):
-                raise QuestionRefused("the teacher's answer was no sentence")
+                raise QuestionRefused(f"{UNUSABLE_ANSWER} was no sentence")
             media.check_unchanged()
             cache.write(key, entry := CachedAnswer(sentence=sentence))
         if not (caption := self._as_caption(entry.sentence)):
-            raise QuestionRefused("the teacher's answer held a name or a blocked word")
+            raise QuestionRefused(f"{UNUSABLE_ANSWER} held a name or a blocked word")
         return caption
 
     def _question(

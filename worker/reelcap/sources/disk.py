@@ -1,6 +1,7 @@
 """Downloads on disk: one copy of each version, within a budget and the space that is free."""
 
 import errno
+import math
 import os
 import shutil
 import tempfile
@@ -15,6 +16,7 @@ from reelcap.errors import BadClip, DeploymentFault, ErrorCode, Postponed
 
 IDLE_SECONDS = 120
 _MAX_IDLE_COPIES = 64  # Each holds a file descriptor.
+_SHORTAGE_SECONDS = 2
 _SPARE_BYTES = 2**20  # A disk is left this much, since its own records need room too.
 
 
@@ -62,6 +64,11 @@ class DiskCache:
         self._copies: dict[object, Copy] = {}
         self._sweeper: threading.Timer | None = None
         self._lock = threading.RLock()
+        self._postponed_at = -math.inf
+
+    def is_short(self) -> bool:
+        """Tells whether a download has just had to wait for room."""
+        return time.monotonic() < self._postponed_at + _SHORTAGE_SECONDS
 
     @contextmanager
     def use(self, key: str | None, size_bytes: int | None, keeps: bool) -> Iterator[Copy]:
@@ -98,6 +105,8 @@ class DiskCache:
         with self._lock:
             while refusal := self._refusal(size_bytes, copy):
                 if isinstance(refusal, BadClip) or not (idle := self._idle()):
+                    if isinstance(refusal, Postponed):
+                        self._postponed_at = time.monotonic()
                     raise refusal
                 self.empty(self._copies.pop(idle[0]))
 

@@ -92,6 +92,9 @@ class SourceOpener:
                 raise BadClip(ErrorCode.NOT_A_VIDEO, "the file is empty")
             yield file
 
+    def is_short_of_disk(self) -> bool:
+        return self._disk.is_short()
+
     def close(self) -> None:
         """Frees the downloads that no clip is using."""
         self._disk.evict_idle()

@@ -6,6 +6,7 @@ import threading
 
 import torch
 import transformers
+from huggingface_hub.errors import LocalEntryNotFoundError
 from PIL import Image
 
 from reelcap.errors import TeacherFailed, UsageError
@@ -15,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 class LocalTeacher:
-    """It loads at once, and raises `UsageError` if it cannot."""
+    """It loads at once, and raises `UsageError` if the model is wrong."""
 
     concurrency = 1
 
@@ -34,6 +35,11 @@ class LocalTeacher:
             ).to(device)
         except (OSError, ValueError, ImportError) as error:
             cause = str(error).strip().partition("\n")[0]
+            if isinstance(missing := error.__cause__, LocalEntryNotFoundError):
+                reply = getattr(missing.__cause__, "response", None)
+                if reply is None or reply.status_code >= 429:
+                    raise TeacherFailed(f"cannot download the teacher {source}: {cause}") from None
+                cause = f"the hub refuses that name (HTTP {reply.status_code})"
             raise UsageError(f"cannot load the teacher_model {source}: {cause}") from None
         if not getattr(self._processor, "chat_template", None):
             raise UsageError(f"the teacher_model {source} is no chat model: it has no template")

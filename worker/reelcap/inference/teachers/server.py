@@ -1,6 +1,7 @@
 """A teacher on a server with OpenAI's chat interface, such as vLLM, llama.cpp or Ollama."""
 
 import base64
+import io
 import logging
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -8,9 +9,10 @@ from urllib.parse import unquote
 from urllib.request import getproxies_environment, proxy_bypass
 
 import urllib3
+from PIL import Image
 from pydantic import BaseModel, Field, ValidationError
 
-from reelcap.errors import QuestionRefused, TeacherFailed, UsageError
+from reelcap.errors import QuestionRefused, TeacherFailed, TeacherTooSlow, UsageError
 from reelcap.inference.teachers import MAX_ANSWER_TOKENS, Question, public_name
 from reelcap.settings import TeacherSettings
 from reelcap.util.display import printable
@@ -18,7 +20,7 @@ from reelcap.util.jobs import Job
 
 log = logging.getLogger(__name__)
 
-_CHECK_SECONDS = 5
+_PROBE, _LISTING_SECONDS = "Say OK.", 5
 _RETRY_SECONDS = 1  # unless the server says when
 _MAX_REPLY_BYTES = 4 * 2**20  # A hosted service's list of models fits.
 _SHOWN_CHARACTERS = 300
@@ -66,7 +68,7 @@ class ServerTeacher:
 
     def check(self) -> None:
         """Also sends a word to answer, since some servers list their models with any key."""
-        listing = self._call("/models", None, _CHECK_SECONDS)
+        listing = self._call("/models", None, _LISTING_SECONDS)
         with suppress(ValidationError):
             served = [model.id for model in _Models.model_validate_json(listing.body).data]
             # Servers add to a name, as in "llava:latest" and "models/gemini".
@@ -74,11 +76,12 @@ class ServerTeacher:
                 names = self._shown(", ".join(served))
                 raise UsageError(f"{self._url} has no teacher_model {self._model}; it has {names}")
         try:
-            self._text(self._chat([{"type": "text", "text": "Say OK."}], _CHECK_SECONDS))
-        except _Misconfigured as error:
+            try:
+                self.answer(Question(_PROBE, ()))
+            except QuestionRefused:  # Some servers take no question without a picture.
+                self.answer(Question(_PROBE, (_blank_jpeg(),)))
+        except (_Misconfigured, QuestionRefused) as error:
             raise UsageError(f"{error} at {self._url}") from None
-        except QuestionRefused:
-            pass  # Some servers take no question without a picture.
 
     def answer(self, question: Question) -> str:
         urls = (f"data:image/jpeg;base64,{_base64(jpeg)}" for jpeg in question.pictures_jpeg)
@@ -86,12 +89,13 @@ class ServerTeacher:
             *({"type": "image_url", "image_url": {"url": url}} for url in urls),
             {"type": "text", "text": question.prompt},
         ]
-        text = self._text(self._chat(content, self._timeout_seconds))
+        text = self._text(self._chat(content))
         if self._key and self._key.lower() in text.lower():
             raise QuestionRefused("the teacher's answer holds teacher_key")
         return text
 
-    def _chat(self, content: list[Any], seconds: float) -> _Reply:
+    def _chat(self, content: list[Any]) -> _Reply:
+        seconds = self._timeout_seconds
         request = {"model": self._model, "messages": [{"role": "user", "content": content}]}
         reply = self._call("/chat/completions", request | self._limits, seconds)
         if reply.status == 400 and b"max_completion_tokens" in reply.body:
@@ -128,7 +132,7 @@ class ServerTeacher:
         except urllib3.exceptions.NewConnectionError:
             raise TeacherFailed("the teacher cannot be reached", _RETRY_SECONDS) from None
         except (TimeoutError, urllib3.exceptions.TimeoutError):
-            raise TeacherFailed(f"the teacher gave no answer in {seconds:g} s") from None
+            raise TeacherTooSlow(seconds) from None
         except urllib3.exceptions.SSLError:
             raise TeacherFailed("TLS with the teacher failed; check its certificate") from None
         except urllib3.exceptions.HTTPError:
@@ -171,6 +175,11 @@ def _retry_seconds(reply: _Reply) -> float:
     with suppress(urllib3.exceptions.InvalidHeader):
         return urllib3.Retry().parse_retry_after(reply.retry_after or "")
     return _RETRY_SECONDS
+
+
+def _blank_jpeg() -> bytes:
+    Image.new("RGB", (64, 64)).save(jpeg := io.BytesIO(), "JPEG")
+    return jpeg.getvalue()
 
 
 def _base64(data: bytes) -> str:

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from reelcap.errors import QuestionRefused, TeacherFailed, UsageError
+from reelcap.errors import QuestionRefused, TeacherFailed, TeacherTooSlow, UsageError
 from reelcap.inference.teachers import Question, Teacher, public_name
 from reelcap.inference.teachers.server import ServerTeacher
 from reelcap.inference.triton import CANNOT_LOAD, TEACHER
@@ -59,7 +59,7 @@ class TritonTeacher:
                 return self._ask(server, question, seconds)
             except CallFailed as error:
                 if error.failure is Failure.LATE:
-                    raise TeacherFailed(f"the teacher gave no answer in {seconds:g} s") from None
+                    raise TeacherTooSlow(seconds) from None
                 if error.failure is Failure.REFUSED and self._has_loaded(server):
                     raise QuestionRefused("the teacher failed on the question") from None
         raise TeacherFailed(f"no Triton server has the teacher {self.name} ready", _RETRY_SECONDS)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as triton
 
-from reelcap.errors import TeacherFailed
+from reelcap.errors import TeacherFailed, UsageError
 from reelcap.inference.teachers import Question, Teacher, public_name
 from reelcap.inference.triton import CANNOT_LOAD, PREPARING
 from reelcap.inference.triton.backend import instance_device, read_input, refusal
@@ -42,7 +42,9 @@ class TeacherModel:
         if error := self._loading.exception():  # A question waits here for the load.
             if time.monotonic() > self._started_at + _RELOAD_SECONDS:
                 self._loading = self._start_loading()
-            return refusal(f"{CANNOT_LOAD} it: {error}", triton.TritonError.NOT_FOUND)
+            # Only a wrong model stops the workers. A hub or a GPU's memory may come back.
+            problem = f"{CANNOT_LOAD} it" if isinstance(error, UsageError) else "its load failed"
+            return refusal(f"{problem}: {error}", triton.TritonError.NOT_FOUND)
         if request.is_cancelled():
             return refusal("nobody waits for this answer", triton.TritonError.CANCELLED)
         try:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from reelcap.captioning.teacher_answers import first_sentence
-from reelcap.errors import QuestionRefused, TeacherFailed
+from reelcap.errors import QuestionRefused, TeacherFailed, TeacherTooSlow
 from reelcap.inference.teachers import Question, Teacher
 from reelcap.training.teaching.answers import Answer, Journal
 from reelcap.training.teaching.footage import Footage
@@ -54,9 +54,10 @@ def _with_retries(teacher: Teacher, question: Question, stopped: threading.Event
         try:
             return teacher.answer(question)
         except TeacherFailed as error:
-            if error.after_seconds is None or error.after_seconds > _MAX_WAIT_SECONDS:
+            pause = 1 if isinstance(error, TeacherTooSlow) else error.after_seconds
+            if pause is None or pause > _MAX_WAIT_SECONDS:
                 raise
-            seconds = min(error.after_seconds * 2**attempt, _MAX_WAIT_SECONDS)
+            seconds = min(pause * 2**attempt, _MAX_WAIT_SECONDS)
             log.info("%s; trying again in %g s", error, seconds)
             stopped.wait(seconds)
     stop_if(stopped)

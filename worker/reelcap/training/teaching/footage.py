@@ -14,16 +14,14 @@ from typing import Any
 import numpy as np
 
 from reelcap.bundles.captioner_bundle import Bundle
-from reelcap.bundles.encoders import Encoder
 from reelcap.cache.entries import CachedFeatures, features_key
 from reelcap.captioning.features import SceneFeatures
 from reelcap.errors import BadClip, TryAgain, UsageError
 from reelcap.inference.local import LocalEncoders
 from reelcap.inference.teachers import Question
-from reelcap.pipeline.features import FeatureExtractor
+from reelcap.pipeline.features import FeatureExtractor, detail_for
 from reelcap.pipeline.scenes import find_scenes
 from reelcap.pipeline.scheduler import run_in_order
-from reelcap.pipeline.shot_groups import FrameFeatures
 from reelcap.pipeline.teacher_questions import scene_question, stills_of
 from reelcap.settings import TrainSettings
 from reelcap.sources.folders import video_files
@@ -34,7 +32,7 @@ from reelcap.util.display import printable
 from reelcap.util.jobs import Job
 from reelcap.util.progress import progress_bar
 from reelcap.video.decoder_pool import DecoderPool
-from reelcap.video.protocol import Sampling, Shot, VideoFacts
+from reelcap.video.protocol import Sampling, VideoFacts
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +89,15 @@ class Footage:
         self._base, self._cache = base, settings.cache_dir / "training"
         self._networks = LocalEncoders(settings.device, settings)
         self._decoders = DecoderPool(settings)
-        self._sampling = Sampling(base.convnet.side, max_shot_seconds=_MAX_SCENE_SECONDS)
+        self._extractor = FeatureExtractor(
+            self._decoders, self._networks.encode_frames, base.convnet
+        )
+        self._sampling = Sampling(
+            base.convnet.side,
+            max_shot_seconds=_MAX_SCENE_SECONDS,
+            detail=detail_for(base.encoders({})),
+            device=settings.decoder_device,
+        )
 
     def videos(self, names: Collection[str]) -> Iterator[Video]:
         """A video that cannot be read is reported once, and left out."""
@@ -135,7 +141,9 @@ class Footage:
                 files = [self._cache / f"{_digest(key)}.shots" for key in keys]
                 stored = (CachedFeatures.decode(f.read_bytes()) for f in files if f.exists())
                 if len(encoded := list(filter(None, stored))) < len(files):
-                    encoded = self._encode(media, encoders, job)
+                    encoded = [
+                        *self._extractor.by_shot(media, self._sampling, encoders, job).values()
+                    ]
                     media.check_unchanged()
                     write_atomically({f: e.encode() for f, e in zip(files, encoded, strict=True)})
         except (BadClip, TryAgain) as error:
@@ -144,16 +152,6 @@ class Footage:
             return None
         self._facts[name] = encoded[0].facts
         return Video(name, encoded)
-
-    def _encode(self, media: Media, encoders: list[Encoder], job: Job[Any]) -> list[CachedFeatures]:
-        sums: dict[Encoder, dict[Shot, np.ndarray]] = {encoder: {} for encoder in encoders}
-
-        def add(encoder: Encoder, shot: Shot, frames: FrameFeatures) -> None:
-            sums[encoder][shot] = sums[encoder].get(shot, 0) + frames.weighted_sum()
-
-        extractor = FeatureExtractor(self._decoders, self._networks.encode_frames, encoders[0])
-        facts = extractor.extract(media, self._sampling, encoders, job, add)
-        return [CachedFeatures.of(facts, by_shot) for by_shot in sums.values()]
 
 
 def _name(path: Path, folder: Path) -> str:
