@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from reelcap.pipeline.teacher_gate import TEACHER
+from reelcap.pipeline.scheduler import TEACHER
 from reelcap.stream.health import Waits
 from reelcap.stream.pending import PendingRecord, State
 
