@@ -90,7 +90,7 @@ def tally(folder: Path, work: Path) -> None:
         for below in sent
     }
     sample = list(Dataset.load(folder).clips.values())[::5]
-    times = {str(below): timed_run(sample, below) for below in (0, DEFAULT, 1)}
+    times = {str(below): timed_run(sample, below) for below in (0, DEFAULT, 0.7, 1)}
     judged = {
         (row["clip_id"], caption, row["verdicts"][below]): None
         for row in rows

@@ -147,7 +147,7 @@ class TeacherSettings(TeacherModelSettings):
 class SecondOpinionSettings(TeacherSettings):
     """Second opinions"""
 
-    teacher_below: Score = Field(0.7, description="Scenes with less confidence go to the teacher")
+    teacher_below: Score = Field(0.5, description="Scenes with less confidence go to the teacher")
     teacher_max_per_hour: PositiveInt = Field(
         2000, description="Most questions that one process asks the teacher in any hour"
     )
