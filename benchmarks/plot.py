@@ -24,11 +24,11 @@ def saved(name: str) -> dict[str, Any]:
 
 
 def draw_throughput(axes: Axes) -> None:
-    figures = saved("speed_dev")
+    figures = saved("speed_msvd")
     labels, colours = zip(*PIPELINES.values(), strict=True)
     bars = axes.barh(labels, [figures[key]["clips_per_second"] for key in PIPELINES], color=colours)
     axes.bar_label(bars, fmt="%.2f", padding=3)
-    axes.set(title="MSR-VTT clips on two cores", xlabel="Clips a second (more is better)")
+    axes.set(title="MSVD clips on two cores", xlabel="Clips a second (more is better)")
 
 
 def draw_sizes(axes: Axes) -> None:

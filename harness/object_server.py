@@ -41,6 +41,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         for name, value in (headers or {"Content-Length": 0}).items():
             self.send_header(name, str(value))
+        self.send_header("Connection", "close")  # Or a client may reuse it as it closes.
         self.end_headers()
         return True
 

@@ -39,7 +39,8 @@ def videos(tmp_path_factory):
 def teach(videos, tmp_path, monkeypatch, caplog):
     """Runs the command, in which even scenes that are much alike are worth a question."""
     monkeypatch.setattr(selection, "_SAME_SCENE", 0.9999)
-    monkeypatch.setattr(learn, "_REPLAY_SCENES", 200)
+    monkeypatch.setattr(learn, "_REPLAY_SCENES", 100)
+    monkeypatch.setattr(learn, "_LEAST_STEPS", 70)
     caplog.set_level(logging.INFO)
 
     def run(teacher, *more, folder=videos):
