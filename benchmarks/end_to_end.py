@@ -6,7 +6,6 @@ else the machine is doing, and shows where the stream spends more.
 
 import argparse
 import json
-import re
 import resource
 import shutil
 import subprocess
@@ -64,10 +63,15 @@ def compare(dataset: Dataset, clips: Path, scratch: Path) -> None:
 
     with (
         Stack(scratch) as stack,
-        Deployment(scratch, stack.environment, media_roots=clips) as deployment,
+        Deployment(scratch, stack.environment, media_roots=scratch) as deployment,
     ):
         replicas = [deployment.start(), deployment.start()]
         deployment.wait_for_group(2)
+        # The command's start is taken off its time, so the replicas may start their decoders too.
+        warm_up = [still_clip(scratch, seed) for seed in range(1, 13)]
+        deployment.send(*({"clip_id": clip.stem, "uri": str(clip)} for clip in warm_up))
+        deployment.wait_for(len(warm_up))
+        deployment.records.clear()
         parts = {name: [getattr(stack, name).process] for name in ("triton", "kafka", "redis")}
         parts["workers"] = replicas
         started, before = time.perf_counter(), cpu_seconds(parts)
@@ -78,7 +82,7 @@ def compare(dataset: Dataset, clips: Path, scratch: Path) -> None:
         for replica in replicas:
             replica.end()
         deployment.read(wait_ms=2000)  # any result too many
-        shares = [int(re.search(r"committing (\d+)", replica.said())[1]) for replica in replicas]
+        shares = [sum(f" {name}: " in replica.said() for name in local) for replica in replicas]
         results, dead_letters = deployment.captions(), deployment.dead_letters()
 
     schema = Draft202012Validator(json.loads((ROOT / "schemas/caption_event.json").read_text()))
