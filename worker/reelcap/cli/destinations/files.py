@@ -6,11 +6,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from reelcap.cli.provenance import Freshness
+from reelcap.cli.destinations.base import Destination, IfThere
+from reelcap.cli.output_formats import FORMATS
+from reelcap.cli.provenance import Freshness, Provenance
 from reelcap.errors import UsageError
+from reelcap.settings import CaptionerSettings
 from reelcap.util.atomic_files import write_atomically
 
 log = logging.getLogger(__name__)
+
+
+class FileDestination(Destination):
+    """Writes to `out`, and keeps a record of what each result was made from."""
+
+    def __init__(
+        self, layout: str, out: Path, if_there: IfThere, settings: CaptionerSettings
+    ) -> None:
+        self._layout, self._out, self._if_there, self._settings = layout, out, if_there, settings
+        self._format, self._provenance = FORMATS[layout], Provenance(out, layout, settings)
 
 
 def to_redo(stored: dict[str, Freshness], doubtful: set[Freshness], out: Path) -> set[str]:

@@ -7,10 +7,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from reelcap.cli.destinations.base import Destination, IfThere, csv_columns, format_for
-from reelcap.cli.destinations.files import already_there, replace_file, to_redo, writing
-from reelcap.cli.output_formats import FORMATS, csv_format, csv_text
-from reelcap.cli.provenance import Freshness, Provenance
+from reelcap.cli.destinations.base import IfThere, csv_columns, format_for
+from reelcap.cli.destinations.files import (
+    FileDestination,
+    already_there,
+    replace_file,
+    to_redo,
+    writing,
+)
+from reelcap.cli.output_formats import csv_format, csv_text
+from reelcap.cli.provenance import Freshness
 from reelcap.errors import UsageError
 from reelcap.messages import CaptionEvent, ClipEvent, Result
 from reelcap.pipeline.result_files import CSV_COLUMNS, JSON_START, csv_records
@@ -26,12 +32,11 @@ class _Row(NamedTuple):
     has_failed: bool
 
 
-class OneFile(Destination):
+class OneFile(FileDestination):
     def __init__(
         self, layout: str, out: Path, if_there: IfThere, settings: CaptionerSettings
     ) -> None:
-        self._layout, self._out, self._if_there, self._settings = layout, out, if_there, settings
-        self._format, self._provenance = FORMATS[layout], Provenance(out, layout, settings)
+        super().__init__(layout, out, if_there, settings)
         self._opening: str | None = None  # what the file is yet to be replaced with
         self._is_resumed = False
 

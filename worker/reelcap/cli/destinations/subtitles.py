@@ -3,23 +3,27 @@
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from reelcap.cli.destinations.base import Destination, IfThere, format_for
-from reelcap.cli.destinations.files import already_there, replace_file, to_redo, writing
-from reelcap.cli.output_formats import FORMATS
-from reelcap.cli.provenance import Freshness, Provenance
+from reelcap.cli.destinations.base import IfThere, format_for
+from reelcap.cli.destinations.files import (
+    FileDestination,
+    already_there,
+    replace_file,
+    to_redo,
+    writing,
+)
+from reelcap.cli.provenance import Freshness
 from reelcap.errors import UsageError
 from reelcap.messages import CaptionEvent, ClipEvent, Result
 from reelcap.settings import CaptionerSettings
 
 
-class Subtitles(Destination):
+class Subtitles(FileDestination):
     """A file for each clip, in the folder `out`; or for one clip, the file `out`."""
 
     def __init__(
         self, layout: str, out: Path, if_there: IfThere, settings: CaptionerSettings
     ) -> None:
-        self._layout, self._out, self._if_there, self._settings = layout, out, if_there, settings
-        self._format, self._provenance = FORMATS[layout], Provenance(out, layout, settings)
+        super().__init__(layout, out, if_there, settings)
         self._stale: set[str] = set()
 
     def prepare(self, events: Sequence[ClipEvent]) -> list[ClipEvent]:
