@@ -103,8 +103,14 @@ def _size(video: Video) -> tuple[int, int]:
 
 
 def _webp(picture: np.ndarray, size: tuple[int, int]) -> bytes:
+    return thumbnail_webp(Image.fromarray(picture).resize(size))
+
+
+def thumbnail_webp(picture: Image.Image) -> bytes:
+    """Shrinks the picture in place if it is larger than a thumbnail."""
+    picture.thumbnail((_SIDE, _SIDE))
     file = io.BytesIO()
-    Image.fromarray(picture).resize(size).save(file, "webp", quality=_QUALITY, method=2)
+    picture.save(file, "webp", quality=_QUALITY, method=2)
     return file.getvalue()
 
 

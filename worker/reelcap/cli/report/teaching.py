@@ -7,12 +7,10 @@ from pathlib import Path
 
 from PIL import Image
 
-from reelcap.cli.report.page import MAX_CLIPS, write_page
+from reelcap.cli.report.page import MAX_CLIPS, thumbnail_webp, write_page
 from reelcap.training.teaching.fine_tuning import Comparison
 from reelcap.training.teaching.footage import Footage
 from reelcap.util.progress import progress_bar
-
-_SIDE, _QUALITY = 192, 60
 
 
 def save_teaching_report(
@@ -30,7 +28,4 @@ def _thumbnails(comparison: Comparison, footage: Footage) -> Iterator[bytes]:
     """They show the frames that the teacher saw."""
     question = footage.question(comparison.label.span, threading.Event())
     for jpeg in question.pictures_jpeg if question else ():
-        picture, webp = Image.open(io.BytesIO(jpeg)), io.BytesIO()
-        picture.thumbnail((_SIDE, _SIDE))
-        picture.save(webp, "webp", quality=_QUALITY, method=2)
-        yield webp.getvalue()
+        yield thumbnail_webp(Image.open(io.BytesIO(jpeg)))
